@@ -1,0 +1,3 @@
+from cas_dist.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,46 @@
+"""The `cas` program. A command's module is imported only when that command runs."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from cas_dist import __version__
+from cas_dist.errors import CasError
+
+COMMANDS = {
+    "train": ("train an agent", "experiment=small questions=FILE corpus=FILE run=DIR"),
+    "index": ("build a search index", "corpus=FILE index=DIR"),
+    "calibrate": ("fit the retrieval threshold", "index=DIR questions=FILE out=FILE"),
+    "eval": ("score a model on questions", "run=DIR questions=FILE out=DIR"),
+    "inspect": ("print questions or passages as they are read", "questions=FILE"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        import_module(f"cas_dist.commands.{options.command}").run(options.overrides)
+    except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (CasError, OSError) as error:
+        print(f"cas {options.command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cas", description="Train search agents whose reliability is measured."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (purpose, example) in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=purpose, description=purpose, epilog=f"example: cas {name} {example}"
+        )
+        command.add_argument("overrides", nargs="*", metavar="NAME=VALUE", help="Hydra overrides")
+    return parser

@@ -1,0 +1,47 @@
+"""Joining a Ray cluster, or starting a private one."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import ray
+from ray.exceptions import RayActorError, RayTaskError
+
+from cas_dist.cluster.environment import QUIET
+from cas_dist.config import ClusterConfig
+from cas_dist.errors import CasError, RunError
+
+
+@contextmanager
+def ray_session(cluster: ClusterConfig) -> Iterator[None]:
+    os.environ.update(QUIET)
+    if address := cluster.address or os.environ.get("RAY_ADDRESS"):
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    else:
+        _start_private_cluster()
+    try:
+        yield
+    except RayTaskError as error:
+        if isinstance(error.cause, CasError):
+            raise error.cause from None
+        raise
+    except RayActorError as error:
+        raise RunError(f"an actor died: {error}") from error
+    finally:
+        ray.shutdown()
+
+
+def _start_private_cluster() -> None:
+    """On loopback only, and without the API server.
+
+    Nothing here needs that server, and it queries cloud metadata services even when usage
+    reporting is off. Ray has no public switch for either choice.
+    """
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    with (
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        patch("ray._private.node.Node.start_api_server"),
+    ):
+        ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)

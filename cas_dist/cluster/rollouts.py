@@ -1,0 +1,67 @@
+"""The driver's handle on the rollout workers and the retrieval behind them."""
+
+from collections.abc import Callable, Sequence
+from itertools import cycle
+from typing import Any
+
+import ray
+
+from cas_dist.cluster.actors import start_retrieval, start_shards, start_workers
+from cas_dist.config import Config
+from cas_dist.data.records import Question
+from cas_dist.episode import Episode, Group, Sampling, episodes_of
+from cas_dist.errors import RunError
+
+Pending = list[Any]  # Ray references, one for each question
+
+
+class Rollouts:
+    def __init__(self, config: Config) -> None:
+        """The engines begin to load; `connect` waits for them."""
+        self._config = config
+        self._workers = start_workers(config)
+        self._started = [worker.start.remote() for worker in self._workers]
+
+    def connect(self) -> None:
+        """Start retrieval, once the index exists."""
+        self._retrieval = start_retrieval(self._config, start_shards(self._config))
+        ray.get([self._retrieval.check.remote(), *self._started])
+        ray.get([worker.connect.remote(self._retrieval) for worker in self._workers])
+
+    def submit(self, questions: Sequence[Question], sampling: Sampling) -> Pending:
+        """A group stays on one engine, where its episodes share the prefix cache."""
+        return [
+            worker.roll_out.remote(question, sampling)
+            for question, worker in zip(questions, cycle(self._workers))
+        ]
+
+    def collect(
+        self, pending: Pending, advance: Callable[[int], None] = lambda groups: None
+    ) -> list[Group]:
+        groups = []
+        for reference in pending:
+            groups.append(ray.get(reference))
+            advance(1)
+        require_working_tool(episodes_of(groups), self._config.tool.max_failure_rate)
+        return groups
+
+    def demonstrate(self, questions: Sequence[Question]) -> list[Episode]:
+        ids = [id for question in questions for id in question.gold_passage_ids]
+        found = ray.get(self._retrieval.find.remote(ids))
+        pending = []
+        for question, worker in zip(questions, cycle(self._workers)):
+            gold = [found.get(id) for id in question.gold_passage_ids]
+            pending.append(worker.demonstrate.remote(question, gold if all(gold) else []))
+        return [episode for episode in ray.get(pending) if episode is not None]
+
+    def load(self, update: Any) -> None:
+        """Return once every engine has proved that it holds the update."""
+        ray.get([worker.load.remote(update) for worker in self._workers])
+
+
+def require_working_tool(episodes: Sequence[Episode], max_failure_rate: float) -> None:
+    failures = [episode.failure for episode in episodes if episode.failure]
+    if len(failures) > max_failure_rate * len(episodes):
+        raise RunError(
+            f"the search tool failed in {len(failures)} of {len(episodes)} episodes: {failures[0]}"
+        )

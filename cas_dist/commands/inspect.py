@@ -1,0 +1,25 @@
+"""`cas inspect`"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from cas_dist.config.loading import load_config
+from cas_dist.data.readers import read_corpus, read_questions
+from cas_dist.errors import InputError
+
+
+def run(overrides: Sequence[str]) -> None:
+    config = load_config(overrides)
+    if config.questions and not config.corpus:
+        for each in read_questions(Path(config.questions)):
+            _print({"id": each.id, "question": each.question, "answers": each.answers})
+    elif config.corpus and not config.questions:
+        for passage in read_corpus(Path(config.corpus)):
+            _print(vars(passage))
+    else:
+        raise InputError("name one file, as questions=FILE or corpus=FILE")
+
+
+def _print(row: dict[str, object]) -> None:
+    print(json.dumps(row, ensure_ascii=False))

@@ -1,0 +1,2 @@
+# One machine, no GPU.
+device: cpu

@@ -1,0 +1,6 @@
+# @package _global_
+# One GPU for each rollout worker and each learner rank.
+cluster:
+  device: cuda
+learner:
+  micro_batch_tokens: 16384

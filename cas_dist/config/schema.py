@@ -1,0 +1,276 @@
+"""The settings, each documented where it is declared."""
+
+from dataclasses import field
+from typing import Annotated, Literal
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+from pydantic.dataclasses import dataclass
+
+STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+Level = Annotated[float, Field(gt=0, lt=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Tag = Annotated[str, Field(pattern=r"^[\w-]+$")]
+
+
+@dataclass(frozen=True, config=STRICT)
+class ProtocolConfig:
+    """How the policy is prompted, and the tags it writes."""
+
+    tags: tuple[Tag, Tag, Tag, Tag] = ("think", "search", "information", "answer")
+    """The names of the reasoning, query, result and answer tags."""
+    prompt: str = (
+        "Answer the question. Begin each turn by reasoning in <{reasoning}></{reasoning}>. "
+        "Then either look something up with <{query}>a query</{query}> and read the "
+        "<{result}> that comes back, or finish with <{answer}>a short answer</{answer}>.\n\n"
+        "Question: {question}"
+    )
+    """The user's message. `{question}` and the four tag roles are filled in."""
+    prompt_file: str | None = None
+    """A text file that replaces `prompt`."""
+    prompt_from_data: bool = False
+    """Use each question's own `prompt` column, as verl's parquet files have."""
+    result_as_turn: bool = False
+    """Return a result as a new chat turn instead of continuing the policy's own."""
+
+    def __post_init__(self) -> None:
+        if len(set(self.tags)) < len(self.tags):
+            raise ValueError("the four tags must differ")
+        if self.prompt.count("{question}") != 1:
+            raise ValueError("the prompt must hold {question} once")
+
+
+@dataclass(frozen=True, config=STRICT)
+class AgentConfig:
+    """The limits of one episode."""
+
+    max_turns: Annotated[int, Field(ge=2, le=100)] = 4
+    """Policy turns, the answer included."""
+    max_tokens: PositiveInt = 3200
+    """The whole episode: prompt, policy turns and results."""
+    turn_tokens: PositiveInt = 500
+    """The most that the policy may write in one turn."""
+    answer_tokens: PositiveInt = 128
+    """Room that a prompt or a result must leave for the policy's next turn."""
+
+    def __post_init__(self) -> None:
+        if self.answer_tokens >= self.max_tokens:
+            raise ValueError("answer_tokens must be less than max_tokens")
+
+
+@dataclass(frozen=True, config=STRICT)
+class ToolConfig:
+    """What happens when the tool fails."""
+
+    timeout_s: PositiveFloat = 120.0
+    """A call that takes longer has failed."""
+    max_failure_rate: Share = 0.1
+    """The run stops when the tool fails in a larger share of a batch's episodes."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class RewardConfig:
+    """The reward for exact match and format."""
+
+    format_weight: Annotated[float, Field(ge=0, lt=0.5)] = 0.2
+    """The part of the reward that is earned by following the grammar."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class RetrievalConfig:
+    """How passages are found, and how many are shown."""
+
+    rule: Literal["aps", "top_k"] = "aps"
+    """`aps` shows a calibrated number of passages, `top_k` a fixed one."""
+    alpha: Level = 0.05
+    """The share of searches that may hide evidence that their pool holds."""
+    pool_size: Annotated[int, Field(ge=1, le=1000)] = 10
+    """Candidates fetched for each search."""
+    temperature: PositiveFloat = 0.01
+    """Of the softmax that turns a pool's similarities into probabilities."""
+    top_k: PositiveInt = 3
+    """Passages shown under `rule=top_k`."""
+    shards: PositiveInt = 1
+    """FAISS actors. Any number can serve any index."""
+    batch_size: PositiveInt = 256
+    """The most queries that are encoded and searched together."""
+    query_prefix: str = "query: "
+    """What the encoder expects before a query. It is fixed when an index is built."""
+    passage_prefix: str = "passage: "
+    """The same, before a passage."""
+
+    def __post_init__(self) -> None:
+        if self.rule == "top_k" and self.top_k > self.pool_size:
+            raise ValueError("top_k cannot be more than pool_size")
+
+
+@dataclass(frozen=True, config=STRICT)
+class AciConfig:
+    """Adaptive conformal inference, which lowers the weight of unsure episodes."""
+
+    enabled: bool = True
+    """When off, every episode has weight 1."""
+    target: Level = 0.25
+    """The long-run share of episodes to flag."""
+    gamma: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """The step size of the level's update."""
+    window: PositiveInt = 2000
+    """How many recent scores the threshold is a quantile of."""
+    flagged_weight: Share = 0.5
+    """The weight of a flagged episode."""
+    smoothing: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The newest error's share in a moving average. Below 1, the error bound is lost."""
+    clip: Annotated[float, Field(ge=0, lt=0.5)] | None = None
+    """Keep the level this far inside 0 and 1. The error bound is then lost."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class GrpoConfig:
+    """The batches and the objective of reinforcement learning."""
+
+    questions_per_step: PositiveInt = 512
+    """Questions rolled out between two weight syncs."""
+    questions_per_update: PositiveInt = 256
+    """Questions in one optimiser step."""
+    group_size: Annotated[int, Field(ge=2)] = 5
+    """Episodes for each question."""
+    temperature: Annotated[float, Field(ge=0.01)] = 1.0
+    """Of sampling. The learner scores tokens at the same temperature."""
+    learning_rate: PositiveFloat = 1e-6
+    """Of AdamW, constant after the warm-up."""
+    warmup_steps: NonNegativeInt = 100
+    """Steps over which the learning rate rises linearly."""
+    clip: Level = 0.2
+    """How far the probability ratio may move from 1."""
+    dual_clip: Annotated[float, Field(gt=1)] = 3.0
+    """The largest ratio that counts when the advantage is negative."""
+    kl_weight: NonNegativeFloat = 0.001
+    """Of the penalty for leaving the initial policy. At 0 no reference model is loaded."""
+    tied_keep_rate: Annotated[float, Field(gt=0, le=1)] = 0.25
+    """The share of groups with equal rewards whose KL term is computed. 1 is exact."""
+    recompute_logprobs: bool = False
+    """Take the ratio against the learner's log-probabilities instead of the sampler's."""
+    drop_void_episodes: bool = False
+    """Leave episodes with a void turn out of the loss. Their reward stays in the group."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class WarmStartConfig:
+    """Supervised training on demonstrations, before reinforcement learning."""
+
+    questions: NonNegativeInt = 0
+    """Training questions to build demonstrations from. 0 skips the warm start."""
+    batch_size: PositiveInt = 8
+    """Demonstrations in one optimiser step."""
+    learning_rate: PositiveFloat = 2e-4
+    """The peak, from which the rate falls linearly."""
+    max_passages: PositiveInt = 2
+    """Each demonstrated search shows between one and this many passages."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class LearnerConfig:
+    """How DeepSpeed computes an update."""
+
+    zero_stage: Literal[2, 3] = 2
+    """2 shards the optimiser and gradients over the ranks; 3 shards the weights too."""
+    micro_batch_tokens: PositiveInt = 2048
+    """Tokens in one forward pass. A longer episode gets a pass of its own."""
+    output_chunk_tokens: PositiveInt = 1024
+    """Tokens whose logits exist at one time."""
+    gradient_checkpointing: bool | Literal["auto"] = "auto"
+    """`auto` recomputes only as many layers as memory requires."""
+    max_grad_norm: PositiveFloat = 1.0
+    """Gradients are clipped to this norm."""
+    weight_decay: NonNegativeFloat = 0.01
+    """Of AdamW."""
+    max_skipped_updates: PositiveInt = 3
+    """The run stops after this many updates in a row with a non-finite gradient."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class SplitsConfig:
+    """How many questions are held out of training."""
+
+    test: PositiveInt | None = None
+    """Only reported. By default 20%, and at most 1,000."""
+    calibration: PositiveInt | None = None
+    """They fit the thresholds. By default 15%, and at most 1,000."""
+    validation: NonNegativeInt | None = None
+    """For choosing between models. By default 5%, and at most 1,000."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class EvaluationConfig:
+    """Scoring on held-out questions."""
+
+    temperatures: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (0.0,)
+    """One evaluation at each; 0 is greedy. The exported threshold is fitted at the first."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class ClusterConfig:
+    """The machines and processes."""
+
+    address: str | None = None
+    """A Ray cluster to join. By default that of `RAY_ADDRESS`, or else a private local one."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """With `cuda`, each rollout worker and each learner rank takes one GPU."""
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """`auto` is bf16 where the hardware has it. Master weights are always fp32."""
+    rollout_workers: PositiveInt = 1
+    """vLLM engines."""
+    learner_ranks: PositiveInt = 1
+    """DeepSpeed processes."""
+    cpu_cache_gib: PositiveInt = 4
+    """The key-value cache of each engine on a CPU."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class Config:
+    """All settings. Each command reads those it needs."""
+
+    model: str = "Qwen/Qwen2.5-3B-Instruct"
+    """The policy: a hub name or a folder."""
+    encoder: str | None = None
+    """A hub name or a folder. By default the index's own, and e5-small-v2 for a new index."""
+    questions: str | None = None
+    """A file of questions and answers."""
+    corpus: str | None = None
+    """A file of passages."""
+    index: str | None = None
+    """An index folder. It is built from `corpus` when it does not exist."""
+    calibration: str | None = None
+    """For `cas eval`: a file written by `cas calibrate` or exported with a model."""
+    demo_world: Annotated[int, Field(ge=10, le=10_000)] | None = None
+    """Without `questions`, generate a world of this many people."""
+    run: str | None = None
+    """The run folder. By default a new one under `runs/`."""
+    out: str | None = None
+    """Where `cas calibrate` and `cas eval` write."""
+    cache: str = "runs/cache"
+    """Where indexes, warm starts and first calibrations are kept for other runs."""
+    steps: PositiveInt | None = None
+    """By default, one pass over the training questions."""
+    seed: NonNegativeInt = 0
+    """Of sampling and of the order of training. The splits do not depend on it."""
+
+    protocol: ProtocolConfig = field(default_factory=ProtocolConfig)
+    agent: AgentConfig = field(default_factory=AgentConfig)
+    tool: ToolConfig = field(default_factory=ToolConfig)
+    reward: RewardConfig = field(default_factory=RewardConfig)
+    retrieval: RetrievalConfig = field(default_factory=RetrievalConfig)
+    aci: AciConfig = field(default_factory=AciConfig)
+    grpo: GrpoConfig = field(default_factory=GrpoConfig)
+    warm_start: WarmStartConfig = field(default_factory=WarmStartConfig)
+    learner: LearnerConfig = field(default_factory=LearnerConfig)
+    splits: SplitsConfig = field(default_factory=SplitsConfig)
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)

@@ -1,0 +1,79 @@
+"""Adaptive conformal inference (Gibbs and Candès, 2021) over batches of scores."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+@dataclass(frozen=True)
+class Judgement:
+    flagged: NDArray[np.bool_]  # [batch]
+    alpha: float  # the level that judged this batch
+    threshold: float
+
+
+class AdaptiveThreshold:
+    """Flags the highest scores, steering its level so that a `target` share is flagged.
+
+    Without `smoothing` and `clip`, the mean of T batches' flagged shares is within
+    (max(target, 1 − target) + gamma) / (gamma T) of the target, whatever the scores are.
+    """
+
+    def __init__(
+        self,
+        target: float,
+        gamma: float,
+        window: int,
+        seed: int = 0,
+        smoothing: float = 1.0,
+        clip: float | None = None,
+    ) -> None:
+        self.alpha = target
+        self._target = target
+        self._gamma = gamma
+        self._size = window
+        self._smoothing = smoothing
+        self._clip = clip
+        self._error = 0.0
+        self._random = np.random.default_rng(seed)
+        self._window = np.empty((0, 2))  # a score, and the draw that orders it among equals
+
+    def remember(self, scores: ArrayLike) -> None:
+        """Add scores to the window without judging them."""
+        self._extend(self._with_draws(scores))
+
+    def judge(self, scores: ArrayLike) -> Judgement:
+        """Flag a batch, then update the level and let the batch join the window."""
+        batch = self._with_draws(scores)
+        threshold, draw = self._threshold()
+        flagged = (batch[:, 0] > threshold) | ((batch[:, 0] == threshold) & (batch[:, 1] > draw))
+        judgement = Judgement(flagged, self.alpha, threshold)
+        if len(batch):
+            self._error += self._smoothing * (float(flagged.mean()) - self._error)
+            self.alpha += self._gamma * (self._target - self._error)
+            if self._clip is not None:
+                self.alpha = min(max(self.alpha, self._clip), 1 - self._clip)
+            self._extend(batch)
+        return judgement
+
+    def _threshold(self) -> tuple[float, float]:
+        if self.alpha >= 1:
+            return -math.inf, -1.0
+        if self.alpha <= 0 or not len(self._window):
+            return math.inf, 1.0
+        order = np.lexsort((self._window[:, 1], self._window[:, 0]))
+        score, draw = self._window[order[math.ceil((1 - self.alpha) * len(order)) - 1]]
+        return float(score), float(draw)
+
+    def _with_draws(self, scores: ArrayLike) -> NDArray[np.float64]:
+        values = np.asarray(scores, dtype=float)
+        if np.isnan(values).any():
+            raise ValueError("a score is NaN")
+        return np.column_stack((values, self._random.random(len(values))))
+
+    def _extend(self, batch: NDArray[np.float64]) -> None:
+        # Shuffled, so that what falls out of the window is a random part of its batch.
+        self._window = np.concatenate((self._window, self._random.permutation(batch)))
+        self._window = self._window[-self._size :]

@@ -1,0 +1,29 @@
+"""The threshold of split conformal prediction."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def conformal_quantile(scores: ArrayLike, alpha: float) -> float:
+    """The ⌈(n+1)(1−α)⌉-th smallest of n scores, or infinity if there are too few.
+
+    A new score from the same distribution is at most this with probability 1 − α or more.
+    """
+    ordered = np.sort(np.asarray(scores, dtype=float))
+    rank = math.ceil((len(ordered) + 1) * (1 - _exact(alpha)))
+    return float(ordered[rank - 1]) if rank <= len(ordered) else math.inf
+
+
+def examples_needed(alpha: float) -> int:
+    """The fewest scores that give a finite threshold."""
+    return math.ceil(1 / _exact(alpha)) - 1
+
+
+def _exact(alpha: float) -> Fraction:
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1, not {alpha}")
+    # In floating point 10 × (1 − 0.7) exceeds 3, and would round up a whole rank.
+    return Fraction(str(alpha))

@@ -1,0 +1,101 @@
+"""Questions and passages, from the column names and layouts that people have."""
+
+import ast
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cas_dist.data.records import Passage, Question
+from cas_dist.data.tables import Row, read_rows
+from cas_dist.errors import InputError
+
+ID = ("id", "_id")
+QUESTION = ("question", "query")
+ANSWERS = ("golden_answers", "answers", "answer")
+TEXT = ("text", "contents")
+QUOTED_LIST = re.compile(r"""\[\s*(["'].*["']\s*)?\]""", re.DOTALL)
+
+Record = TypeVar("Record", Question, Passage)
+
+
+def read_questions(path: Path) -> list[Question]:
+    return list(_read(path, QUESTION, _question))
+
+
+def read_corpus(path: Path) -> Iterator[Passage]:
+    return _read(path, TEXT, _passage)
+
+
+def _read(
+    path: Path, key_columns: Sequence[str], build: Callable[[str, Row], Record]
+) -> Iterator[Record]:
+    ids: set[str] = set()
+    for place, row in read_rows(path, key_columns):
+        try:
+            record = build(_text(_first(row, ID)) or str(len(ids)), row)
+        except ValueError as error:
+            raise InputError(f"{place}: {error}") from error
+        if record.id in ids:
+            raise InputError(f"{place}: the id {record.id} is used twice")
+        ids.add(record.id)
+        yield record
+    if not ids:
+        raise InputError(f"{path} has no rows")
+
+
+def _question(id: str, row: Row) -> Question:
+    answers = _texts(_first(row, ANSWERS)) or _texts(_verl_answers(row))
+    text = _required_text(row, QUESTION)
+    if not answers:
+        raise ValueError(_missing(row, ANSWERS))
+    messages = row.get("prompt")
+    prompt = tuple(messages) if isinstance(messages, list) else ()
+    return Question(id, text, answers, _texts(row.get("gold_passage_ids")), prompt)
+
+
+def _verl_answers(row: Row) -> Any:
+    value = row.get("reward_model")
+    for key in ("ground_truth", "target"):
+        value = value.get(key) if isinstance(value, dict) else value
+    return value
+
+
+def _passage(id: str, row: Row) -> Passage:
+    title, text = _text(row.get("title")), _required_text(row, TEXT)
+    if not title and "text" not in row and "\n" in text:
+        # FlashRAG and Search-R1 put the title on the first line, usually in quotes.
+        title, text = (part.strip() for part in text.split("\n", 1))
+        if len(title) > 1 and title[0] == title[-1] == '"':
+            title = title[1:-1]
+    return Passage(id, title, text)
+
+
+def _first(row: Row, names: Sequence[str]) -> Any:
+    return next((row[name] for name in names if row.get(name) is not None), None)
+
+
+def _required_text(row: Row, names: Sequence[str]) -> str:
+    if text := _text(_first(row, names)):
+        return text
+    raise ValueError(_missing(row, names))
+
+
+def _missing(row: Row, names: Sequence[str]) -> str:
+    return f"nothing under {' or '.join(names)} (the columns are {', '.join(row)})"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict | list):
+        raise ValueError(f"expected text, not {str(value)[:60]}")
+    return "" if value is None else str(value).strip()
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    """One text or several. A spreadsheet cell holds several as a list of quoted texts."""
+    if isinstance(value, str) and QUOTED_LIST.fullmatch(value.strip()):
+        try:
+            value = ast.literal_eval(value.strip())
+        except (SyntaxError, ValueError) as error:
+            raise ValueError(f"{value[:60]} looks like a list but is not a valid one") from error
+    return tuple(filter(None, map(_text, value if isinstance(value, list) else [value])))

@@ -1,0 +1,62 @@
+"""Progress and results on the terminal. In a log file the bars vanish and the lines remain."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(text: str) -> None:
+    console.print(text)
+
+
+@contextmanager
+def stage(name: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Show a bar with the time left. Yields the function that advances it."""
+    began = time.monotonic()
+    columns = (*Progress.get_default_columns(), *([MofNCompleteColumn()] if total else []))
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    with bar:
+        task = bar.add_task(name, total=total)
+        yield lambda done: bar.advance(task, done)
+    say(f"{name}: {clock(time.monotonic() - began)}")
+
+
+def step_line(step: int, steps: int, metrics: Mapping[str, float | None], elapsed: float) -> str:
+    return (
+        f"step {step}/{steps}  reward {number(metrics['reward'])}  "
+        f"exact match {percent(metrics['exact_match'])}  coverage {percent(metrics['coverage'])}  "
+        f"passages {number(metrics['passages_per_search'])}  "
+        f"{clock(elapsed / step * (steps - step))} left"
+        + ("  (update skipped: the gradient was not finite)" if metrics["skipped_updates"] else "")
+    )
+
+
+def coverage_line(summary: Mapping[str, float | None], prefix: str = "") -> str:
+    return (
+        f"coverage given the pool {percent(summary[prefix + 'coverage'])}, "
+        f"pool recall {percent(summary[prefix + 'pool_recall'])}, "
+        f"together {percent(summary[prefix + 'marginal_coverage'])}; "
+        f"{number(summary[prefix + 'passages_per_search'])} passages a search"
+    )
+
+
+def decoding(temperature: float) -> str:
+    return f"temperature {temperature:g}" if temperature else "greedy"
+
+
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.1%}"
+
+
+def number(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.2f}"
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

@@ -1,0 +1,1 @@
+"""Figures that describe episodes, and comparisons between two sets of them."""

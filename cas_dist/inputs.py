@@ -1,0 +1,77 @@
+"""A job's files and models, found and checked before Ray starts."""
+
+import math
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from cas_dist.config import Config
+from cas_dist.config.loading import required
+from cas_dist.data.readers import read_questions
+from cas_dist.data.records import Question
+from cas_dist.data.splits import Splits, split_questions
+from cas_dist.data.tables import write_rows
+from cas_dist.data.world import generate_world
+from cas_dist.errors import InputError
+from cas_dist.hashing import file_fingerprint, fingerprint
+from cas_dist.hub import find_policy
+from cas_dist.retrieval.index import plan_index
+from cas_dist.storage import require_vacant, staged
+
+
+@dataclass(frozen=True)
+class Inputs:
+    config: Config  # with its paths and its number of steps filled in
+    splits: Splits
+    steps: int
+    model_revision: str
+    passages_to_index: int
+
+
+def training_inputs(config: Config) -> Inputs:
+    if config.questions is None:
+        config = _with_demo_world(config)
+    config = with_index_folder(replace(config, run=config.run or new_folder("train")))
+    require_vacant(required(config, "run"), "run")
+    splits = split_questions(load_questions(config), config.splits)
+    revision = find_policy(config.model, config.agent.max_tokens).revision
+    passages = plan_index(required(config, "index"), config.corpus, config.encoder)
+    steps = config.steps or math.ceil(len(splits.train) / config.grpo.questions_per_step)
+    return Inputs(replace(config, steps=steps), splits, steps, revision, passages)
+
+
+def load_questions(config: Config) -> list[Question]:
+    questions = read_questions(required(config, "questions"))
+    if config.protocol.prompt_from_data:
+        for question in (question for question in questions if not question.prompt):
+            raise InputError(f"protocol.prompt_from_data is on, but {question.id} has no prompt")
+    return questions
+
+
+def with_index_folder(config: Config) -> Config:
+    """Without `index`, a corpus's index lives in the cache."""
+    if config.index is not None:
+        return config
+    if config.corpus is None:
+        raise InputError("corpus= or index= is missing")
+    prefixes = config.retrieval.query_prefix, config.retrieval.passage_prefix
+    key = fingerprint(file_fingerprint(Path(config.corpus)), config.encoder, prefixes)
+    return replace(config, index=str(Path(config.cache, f"index-{key}")))
+
+
+def new_folder(job: str) -> str:
+    return str(Path("runs", f"{job}-{datetime.now():%Y%m%d-%H%M%S}").absolute())
+
+
+def _with_demo_world(config: Config) -> Config:
+    if config.demo_world is None:
+        raise InputError("questions= is missing; to train without data, try experiment=demo")
+    if config.corpus is not None:
+        raise InputError("questions= is missing; the demo world's do not fit your corpus")
+    passages, questions = generate_world(config.demo_world)
+    folder = Path(config.cache, f"world-{fingerprint(passages, questions)}")
+    files = {name: folder / f"{name}.jsonl" for name in ("corpus", "questions")}
+    for file, records in zip(files.values(), (passages, questions), strict=True):
+        with staged(file) as scratch:
+            write_rows(scratch, records)
+    return replace(config, corpus=str(files["corpus"]), questions=str(files["questions"]))

@@ -1,0 +1,1 @@
+"""GRPO and supervised training on DeepSpeed. Only `actor` needs Ray."""

@@ -1,0 +1,1 @@
+"""Sampling episodes. `engine` is the only module that imports vLLM."""

@@ -1,0 +1,52 @@
+"""A rollout worker as a Ray actor: one engine, and the episodes that run on it."""
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+import ray
+
+from cas_dist.agent import Agent
+from cas_dist.codec import Codec
+from cas_dist.config import Config
+from cas_dist.data.records import Passage, Question
+from cas_dist.demonstrations import demonstrate
+from cas_dist.episode import Episode, Group, Sampling
+from cas_dist.protocol import Protocol
+from cas_dist.tools.search import SearchTool
+
+if TYPE_CHECKING:
+    from cas_dist.weights import WeightUpdate
+
+
+class RolloutWorker:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    async def start(self) -> None:
+        from transformers import AutoTokenizer
+
+        from cas_dist.rollout.engine import Engine
+
+        config, protocol = self._config, Protocol(self._config.protocol)
+        codec = Codec(AutoTokenizer.from_pretrained(config.model), config.protocol.result_as_turn)
+        self._agent = Agent(protocol, codec, config.agent, config.reward)
+        self._engine = Engine(config.model, config.agent.max_tokens, protocol.stops, config.cluster)
+
+    async def connect(self, retrieval: Any) -> None:
+        self._tool = SearchTool(retrieval.search.remote, self._config.tool.timeout_s)
+
+    async def roll_out(self, question: Question, sampling: Sampling) -> Group:
+        runs = (
+            self._agent.run(question, self._engine.sample, self._tool, sampling, sample)
+            for sample in range(sampling.group_size)
+        )
+        return Group(await asyncio.gather(*runs), sampling.threshold)
+
+    async def demonstrate(self, question: Question, gold: list[Passage]) -> Episode | None:
+        max_passages = self._config.warm_start.max_passages
+        return await demonstrate(self._agent, question, gold, self._tool, max_passages)
+
+    async def load(self, update: "WeightUpdate") -> None:
+        from cas_dist.weights import receive_weights
+
+        await self._engine.load(update, receive_weights(update, ray.get))

@@ -1,0 +1,1 @@
+"""The run folder, and the export that lets a model be used without it."""

@@ -1,0 +1,92 @@
+"""Writing a run folder."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from omegaconf import OmegaConf
+
+from cas_dist.config import Config
+from cas_dist.config.loading import as_plain
+from cas_dist.data.splits import Splits
+from cas_dist.data.tables import write_rows
+from cas_dist.evaluation.metrics import Row, Summary
+from cas_dist.storage import staged, write_json
+
+SEARCH = pa.struct(
+    {
+        "query": pa.string(),
+        "shown": pa.list_(pa.string()),
+        "dropped": pa.int32(),
+        "labelled": pa.bool_(),
+        "evidence_rank": pa.int32(),
+        "covered": pa.bool_(),
+    }
+)
+EPISODE = pa.schema(
+    {
+        "step": pa.int32(),
+        "question_id": pa.string(),
+        "question": pa.string(),
+        "answers": pa.list_(pa.string()),
+        "text": pa.string(),
+        "answer": pa.string(),
+        "correct": pa.bool_(),
+        "f1": pa.float64(),
+        "valid": pa.bool_(),
+        "confidence": pa.float64(),
+        "reward": pa.float64(),
+        "score": pa.float64(),
+        "weight": pa.float64(),
+        "policy_version": pa.int32(),
+        "ending": pa.string(),
+        "void_turns": pa.int32(),
+        "tokens": pa.int32(),
+        "policy_tokens": pa.int32(),
+        "searches": pa.list_(SEARCH),
+    }
+)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = path / "model"
+
+    def split(self, name: str) -> Path:
+        return self.path / "splits" / f"{name}.jsonl"
+
+    def evaluation(self, stage: str, temperature: float) -> Path:
+        return self.path / "evaluation" / f"{stage}-t{temperature:g}"
+
+    def create(self, config: Config, splits: Splits) -> None:
+        self.split("train").parent.mkdir(parents=True)
+        OmegaConf.save(as_plain(config), self.path / "config.yaml")
+        for name, questions in vars(splits).items():
+            write_rows(self.split(name), questions)
+        self.write_summary({"finished": False})
+
+    def log_step(self, step: int, metrics: Mapping[str, float | None], rows: list[Row]) -> None:
+        stamped = [{"step": step, **row} for row in rows]
+        _write_episodes(self.path / "episodes" / f"step-{step:06d}.parquet", stamped)
+        # JSON has no infinity.
+        finite = {k: v if v is None or math.isfinite(v) else None for k, v in metrics.items()}
+        with (self.path / "metrics.jsonl").open("a") as file:
+            file.write(json.dumps({"step": step, **finite}) + "\n")
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_json(self.path / "summary.json", summary)
+
+
+def write_evaluation(folder: Path, rows: Sequence[Row], summary: Summary) -> None:
+    _write_episodes(folder / "episodes.parquet", rows)
+    write_json(folder / "summary.json", summary)
+
+
+def _write_episodes(path: Path, rows: Sequence[Row]) -> None:
+    with staged(path) as scratch:
+        pq.write_table(pa.Table.from_pylist(rows, EPISODE), scratch)

@@ -89,6 +89,7 @@ class Engine:
 
     def _reload(self, weights: NamedWeights) -> None:
         self._vllm.collective_rpc("reload_weights", kwargs={"weights_iterator": weights})
+        self._vllm.apply_model(_repack_output_layer)
         if not self._vllm.reset_prefix_cache():
             raise RunError("an engine kept the prefix cache of its old weights")
 
@@ -130,6 +131,12 @@ class Engine:
 def _chosen(tokens: Tokens, logprobs: Any) -> Any:
     pairs = zip(tokens.tolist(), logprobs, strict=True)
     return np.array([choices[token].logprob for token, choices in pairs], np.float32)
+
+
+def _repack_output_layer(model: Any) -> None:
+    """On a CPU, vLLM reloads a tied embedding but not the output layer's repacked copy of it."""
+    if hasattr(model.lm_head, "cpu_linear"):
+        model.lm_head.quant_method.process_weights_after_loading(model.lm_head)
 
 
 @torch.no_grad()

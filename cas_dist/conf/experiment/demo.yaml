@@ -5,8 +5,6 @@ defaults:
   - _self_
 demo_world: 300
 steps: 12
-warm_start:
-  questions: 64
 grpo:
   questions_per_step: 8
   group_size: 6

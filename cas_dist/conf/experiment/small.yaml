@@ -6,10 +6,10 @@ agent:
   turn_tokens: 64
   answer_tokens: 48
 warm_start:
-  questions: 96
+  questions: 64
   batch_size: 4
 grpo:
   questions_per_step: 12
   group_size: 8
-  learning_rate: 2.0e-5
+  learning_rate: 3.0e-5
   warmup_steps: 3

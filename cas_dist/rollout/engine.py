@@ -1,6 +1,7 @@
 """A vLLM engine in this process, which takes token ids and new weights."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -22,6 +23,12 @@ from cas_dist.weights import NamedWeights, WeightUpdate, checksum, checksum_samp
 # The mean log-probability gap to the learner that rounding alone stays well below.
 GAP_TOLERANCE = {torch.float32: 0.02, torch.bfloat16: 0.3}
 
+CPU_SETTINGS: dict[str, Any] = {
+    "enforce_eager": True,
+    "block_size": 32,  # the default of 128 would leave most of a turn out of the prefix cache
+    "enable_chunked_prefill": False,  # on a CPU it crashes when a request has a seed
+}
+
 Result = TypeVar("Result")
 
 
@@ -32,7 +39,6 @@ class Engine:
         self, model: str, max_tokens: int, stops: list[str], cluster: ClusterConfig
     ) -> None:
         self._dtype = compute_dtype(cluster)
-        on_cpu = cluster.device == "cpu"
         arguments = EngineArgs(
             model=model,
             dtype="bfloat16" if self._dtype == torch.bfloat16 else "float32",
@@ -41,10 +47,9 @@ class Engine:
             generation_config="vllm",  # not the model's own top-p and penalties
             logprobs_mode="processed_logprobs",  # after the temperature
             distributed_executor_backend="uni",
-            enforce_eager=on_cpu,
-            block_size=32 if on_cpu else 16,
             use_tqdm_on_load=False,
             disable_log_stats=True,
+            **(CPU_SETTINGS if cluster.device == "cpu" else {}),
         )
         # vLLM is not thread-safe, and its steps must not block the episodes' event loop.
         self._thread = ThreadPoolExecutor(1)
@@ -116,8 +121,9 @@ class Engine:
                 for output in await self._call(self._step, arrivals):
                     self._waiting.pop(output.request_id).set_result(output)
         except Exception as error:
+            logging.getLogger(__name__).exception("vLLM failed")
             while self._waiting:
-                self._waiting.popitem()[1].set_exception(error)
+                self._waiting.popitem()[1].set_exception(RunError(f"vLLM failed: {error!r}"))
 
     def _step(self, arrivals: list[tuple[str, TokensPrompt, SamplingParams]]) -> list[Any]:
         for request in arrivals:

@@ -27,7 +27,9 @@ CONTEXT = np.arange(10, 110, dtype=np.int32)  # several blocks of the prefix cac
 def running_engine(tiny_model):
     from cas_dist.rollout.engine import Engine
 
-    return Engine(tiny_model, 512, PROTOCOL.stops, ClusterConfig(device=rank.DEVICE, precision="fp32"))
+    return Engine(
+        tiny_model, 512, PROTOCOL.stops, ClusterConfig(device=rank.DEVICE, precision="fp32")
+    )
 
 
 @pytest.fixture

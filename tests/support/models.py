@@ -1,5 +1,7 @@
 """Small random models and a tokenizer, made without a download."""
 
+import copy
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -80,5 +82,7 @@ def save_encoder(folder, tokenizer, seed=0):
     model = transformers.BertModel(config)
     model.embeddings.position_embeddings.weight.data.zero_()
     model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+    plain = copy.deepcopy(tokenizer)
+    plain.chat_template = None  # or sentence-transformers would apply it
+    plain.save_pretrained(folder)
     return str(folder)

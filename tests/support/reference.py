@@ -32,7 +32,9 @@ def grpo_gradient(policy_folder, reference_folder, groups, config):
             advantage = (episode.reward - statistics.mean(rewards)) / spread
             scored = episode.tokens, episode.policy_positions, config.temperature
             new = logprobs(policy, *scored)
-            old = new.detach() if config.recompute_logprobs else torch.tensor(episode.policy_logprobs)
+            old = (
+                new.detach() if config.recompute_logprobs else torch.tensor(episode.policy_logprobs)
+            )
             ratio = (new - old).exp()
             if advantage >= 0:
                 gain = advantage * ratio.clamp(max=1 + config.clip)

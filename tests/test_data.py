@@ -1,0 +1,133 @@
+import csv
+import json
+from dataclasses import replace
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cas_dist.config import SplitsConfig
+from cas_dist.data.readers import read_corpus, read_questions
+from cas_dist.data.records import Passage, Question
+from cas_dist.data.splits import split_questions, training_batches
+from cas_dist.data.tables import write_rows
+from cas_dist.data.world import generate_world
+from cas_dist.errors import InputError
+
+EXPECTED = [Question("0", "Who, é?", ("007",)), Question("1", "What?", ("NA", "1.50"))]
+
+
+def saved(folder, name, content):
+    path = folder / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        (
+            "q.jsonl",
+            '\ufeff{"question": "Who, é?", "answer": "007"}\r\n\r\n'
+            '{"Question": " What?", "golden_answers": ["NA", 1.50]}',
+        ),
+        (
+            "q.json",
+            '[{"query": "Who, é?", "answers": "007"}, {"query": "What?", "answers": ["NA", 1.50]}]',
+        ),
+        ("q.csv", "question,answer\n\"Who, é?\",007\nWhat?,\"['NA', '1.50']\"\n"),
+        ("Q.CSV", "\ufeffQuiz;\n\nQuestion; ANSWER\nWho, é?;007\n;\nWhat?;['NA', '1.50']\r\n"),
+        ("q.tsv", "id\tquestion\tGolden Answers\n0\tWho, é?\t007\n1\tWhat?\t['NA', '1.50']"),
+    ],
+)
+def test_questions_as_people_save_them(tmp_path, name, content):
+    assert read_questions(saved(tmp_path, name, content)) == EXPECTED
+
+
+def test_verl_parquet(tmp_path):
+    prompt = [{"role": "user", "content": "Please: Who?"}]
+    row = {
+        "question": "Who?",
+        "prompt": prompt,
+        "reward_model": {"ground_truth": {"target": ["A"]}},
+    }
+    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "q.parquet")
+    assert read_questions(tmp_path / "q.parquet") == [Question("0", "Who?", ("A",), (), (*prompt,))]
+
+
+def test_a_title_is_a_column_or_the_first_line_of_contents(tmp_path):
+    rows = [{"contents": '"T"\nx\ny'}, {"contents": "T\nx\ny"}, {"title": "T", "text": "x\ny"}]
+    path = saved(tmp_path, "c.jsonl", "\n".join(map(json.dumps, rows)))
+    assert list(read_corpus(path)) == [Passage(str(n), "T", "x\ny") for n in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("q.jsonl", '{"question": "a", "answer": "b"}\n{oops', "line 2: not valid JSON"),
+        ("q.jsonl", '\n{"question": "a", "answer": [" "]}', "line 2: nothing under golden_answers"),
+        ("q.jsonl", '{"id": 1, "question": "a", "answer": "b"}\n' * 2, "line 2: the id 1"),
+        ("q.jsonl", '{"question": "a", "answer": {"text": "b"}}', "line 1: expected text"),
+        ("q.jsonl", "[" * 100_000, "line 1: not valid JSON"),
+        ("q.jsonl", "", "has no rows"),
+        ("q.csv", "question,answer\nHow many?,1,000", "line 2: more cells than columns"),
+        ("q.csv", 'question,answer\na,b\n"open,c\nd,e', "line 3: unexpected end"),
+        ("q.csv", "q,a\nx,y", "no header"),
+        ("q.csv", "question,answer\né,b".encode("cp1252"), "not UTF-8"),
+        ("q.parquet", "text", "q.parquet"),
+        ("q.xlsx", "", "must end in"),
+    ],
+)
+def test_bad_files_name_the_place_and_the_cause(tmp_path, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read_questions(saved(tmp_path, name, content))
+
+
+text = st.text('ab ,;"\t\n\\é\u2028', min_size=1).map(str.strip).filter(bool)
+
+
+@given(st.lists(st.tuples(text, text), min_size=1, max_size=4), st.sampled_from(",;\t"))
+def test_any_text_survives_a_round_trip(tmp_path_factory, pairs, delimiter):
+    folder = tmp_path_factory.getbasetemp()
+    questions = [Question(str(n), asked, (answer,)) for n, (asked, answer) in enumerate(pairs)]
+    write_rows(folder / "q.jsonl", questions)
+    with (folder / "q.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=delimiter).writerows([("question", "answer"), *pairs])
+    assert read_questions(folder / "q.jsonl") == read_questions(folder / "q.csv") == questions
+
+
+def test_splits_are_disjoint_even_in_wording_and_ignore_the_files_order():
+    questions = generate_world(40)[1]
+    questions += [replace(q, id=f"{q.id}b", question=q.question.upper()) for q in questions[::3]]
+    config = SplitsConfig(test=30, calibration=20)
+    splits = vars(split_questions(questions, config))
+    wordings = [{each.question.lower() for each in part} for part in splits.values()]
+    assert [len(each) for each in wordings] == [30, 20, 7, 83]
+    assert len(set.union(*wordings)) == 140
+    assert sum(map(len, splits.values())) == len(questions)
+    again = vars(split_questions(questions[::-1], config))
+    assert all({q.id for q in again[name]} == {q.id for q in splits[name]} for name in splits)
+
+
+def test_each_epoch_meets_every_question_once_in_a_new_order():
+    stream = [n for batch in islice(training_batches(range(10), 4, seed=0), 5) for n in batch]
+    assert sorted(stream[:10]) == sorted(stream[10:]) == list(range(10))
+    assert stream[:10] != stream[10:]
+    assert next(training_batches(range(10), 10, seed=1)) != stream[:10]
+
+
+def test_the_worlds_answers_are_in_their_evidence_unless_it_is_missing():
+    passages, questions = generate_world(300)
+    by_id = {passage.id: passage for passage in passages}
+    assert len(by_id) == len(passages)
+    complete = [q for q in questions if all(id in by_id for id in q.gold_passage_ids)]
+    assert 0.85 < len(complete) / len(questions) < 0.98
+    assert {len(question.gold_passage_ids) for question in complete} == {1, 2}
+    for question in complete:
+        first, last = by_id[question.gold_passage_ids[0]], by_id[question.gold_passage_ids[-1]]
+        assert first.title in question.question
+        assert question.answers[0] in last.text
+        assert first is last or last.title in first.text

@@ -1,0 +1,140 @@
+"""Whole runs of the real program, on two of each kind of actor, with a small random model."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pyarrow.parquet as pq
+import pytest
+import ray
+from support import models, reference
+
+from cas_dist.cluster.actors import require_gpus, start_retrieval, start_shards
+from cas_dist.cluster.connection import ray_session
+from cas_dist.config import ClusterConfig
+from cas_dist.config.loading import load_config
+from cas_dist.data.readers import read_questions
+from cas_dist.errors import InputError, RunError
+
+STEPS, QUESTIONS, GROUP = 3, 7, 4
+
+
+def cas(*arguments):
+    ran = subprocess.run(
+        [sys.executable, "-m", "cas_dist", *arguments], capture_output=True, text=True, timeout=900
+    )
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    return ran.stdout
+
+
+def rows(path):
+    return pq.read_table(path).to_pylist()
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+@pytest.fixture(scope="module")
+def settings(tmp_path_factory, tokenizer, tiny_encoder):
+    root = tmp_path_factory.mktemp("training")
+    model = models.save_model(root / "model", tokenizer, "llama", spread=0.02)
+    return [
+        *("experiment=smoke", f"model={model}", f"encoder={tiny_encoder}", f"cache={root}/cache"),
+        *("demo_world=300", "warm_start.questions=400", "warm_start.learning_rate=3e-3"),
+        *("splits.test=33", "splits.calibration=120", "agent.turn_tokens=64", f"steps={STEPS}"),
+        *(f"grpo.questions_per_step={QUESTIONS}", f"grpo.group_size={GROUP}"),
+        *("grpo.questions_per_update=4", "grpo.learning_rate=1e-4", "grpo.temperature=0.8"),
+        *("cluster.cpu_cache_gib=1", "cluster.precision=fp32"),
+    ]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, settings):
+    folder = tmp_path_factory.mktemp("runs") / "first run"
+    layout = ["cluster.rollout_workers=2", "cluster.learner_ranks=2", "retrieval.shards=2"]
+    printed = cas("train", *settings, *layout, "learner.zero_stage=3", f"run={folder}")
+    assert printed.strip().endswith(f"Model: {folder}/model")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def metrics(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def test_each_step_samples_whole_groups_from_the_latest_weights(run, metrics):
+    training = {question.id for question in read_questions(run / "splits/train.jsonl")}
+    assert [row["step"] for row in metrics] == [1, 2, 3]
+    for logged in metrics:
+        episodes = [row for row in rows(run / "episodes") if row["step"] == logged["step"]]
+        ids = np.reshape([row["question_id"] for row in episodes], (QUESTIONS, GROUP))
+        assert (ids == ids[:, :1]).all()
+        assert len(set(ids[:, 0]) & training) == QUESTIONS
+        assert {row["policy_version"] for row in episodes} == {logged["step"] - 1}
+        assert logged["reward"] == pytest.approx(np.mean([row["reward"] for row in episodes]))
+        assert logged["logprob_gap"] < 1e-4
+        assert logged["searches_per_episode"] > 0.5
+
+
+def test_aci_weighs_by_its_threshold_and_follows_its_recurrence(run, metrics):
+    alpha = 0.25
+    for logged in metrics:
+        episodes = [row for row in rows(run / "episodes") if row["step"] == logged["step"]]
+        flagged = [row["score"] > logged["aci_threshold"] for row in episodes]
+        assert [row["weight"] for row in episodes] == [0.5 if each else 1 for each in flagged]
+        assert logged["aci_alpha"] == pytest.approx(alpha)
+        alpha += 0.1 * (0.25 - np.mean(flagged))
+
+
+def test_evaluation_has_a_row_for_each_question_in_order_and_they_give_the_summary(run):
+    ids = [question.id for question in read_questions(run / "splits/test.jsonl")]
+    [outcome] = read(run / "summary.json")["outcomes"]
+    for stage in ("before", "after"):
+        episodes = rows(run / f"evaluation/{stage}-t0/episodes.parquet")
+        assert [row["question_id"] for row in episodes] == ids
+        rescored = [row["answer"] in row["answers"] for row in episodes]
+        shown = [len(search["shown"]) for row in episodes for search in row["searches"]]
+        for summary in (outcome[stage], read(run / f"evaluation/{stage}-t0/summary.json")):
+            assert summary["exact_match"] == pytest.approx(np.mean(rescored))
+            assert summary["passages_per_search"] == pytest.approx(np.mean(shown))
+
+
+def test_the_export_is_the_trained_model_and_cas_eval_repeats_its_evaluation(run, tmp_path):
+    [start] = (run.parents[1]).glob("training*/cache/warm-start-*")
+    weights = [reference.load(each).lm_head.weight for each in (start, run / "model")]
+    assert 0 < (weights[0] - weights[1]).abs().max() < 1e-2
+
+    cas("eval", f"run={run}", f"out={tmp_path}/out", "cluster.precision=fp32")
+    again = rows(tmp_path / "out/episodes.parquet")
+    first = rows(run / "evaluation/after-t0/episodes.parquet")
+    assert [row["text"] for row in again] == [row["text"] for row in first]
+
+
+def test_another_run_reuses_the_stages_and_the_splits(run, settings, tmp_path):
+    printed = cas("train", *settings, "seed=1", "retrieval.shards=2", f"run={tmp_path}/run")
+    assert "Indexing" not in printed
+    assert "Warm start: reusing" in printed
+    assert "Calibration: reusing" in printed
+    for name in ("train", "calibration", "validation", "test"):
+        path = f"splits/{name}.jsonl"
+        assert (tmp_path / "run" / path).read_text() == (run / path).read_text()
+
+
+def test_a_killed_shard_fails_searches_and_missing_gpus_are_refused(run):
+    index = read(run / "model/agent.json")["settings"]["index"]
+    config = load_config([f"index={index}", "retrieval.shards=2"])
+    with pytest.raises(RunError, match="an actor died"), ray_session(config.cluster):
+        commands = [" ".join(each.cmdline()) for each in psutil.Process().children(recursive=True)]
+        assert not any("dashboard.py" in command for command in commands)
+        assert ray.nodes()[0]["NodeManagerAddress"] == "127.0.0.1"
+        with pytest.raises(InputError, match="needs 99 GPUs"):
+            require_gpus(ClusterConfig(device="cuda"), 99)
+
+        service = start_retrieval(config, shards := start_shards(config))
+        assert len(ray.get(service.search.remote("river", 1.0)).passages) == 10
+        ray.kill(shards[1])
+        for _ in range(100):  # the kill is not instant
+            ray.get(service.search.remote("river", 1.0))

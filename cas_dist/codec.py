@@ -23,8 +23,8 @@ class Codec:
 
     def encode(self, text: str, outside: str = "") -> Tokens:
         """Encode `text`, in which the last occurrence of `outside` is plain characters."""
-        start = max(text.rfind(outside), 0)
-        matches = self._control_token.finditer(text, start, start + len(outside))
+        before, found, _ = text.rpartition(outside) if outside else ("", "", "")
+        matches = self._control_token.finditer(text, len(before), len(before) + len(found))
         # A control token that is cut in two is no longer recognised.
         cuts = [0, *(match.start() + 1 for match in matches), len(text)]
         pieces = [text[begin:end] for begin, end in pairwise(cuts)]

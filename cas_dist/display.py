@@ -1,4 +1,4 @@
-"""Progress and results on the terminal. In a log file the bars vanish and the lines remain."""
+"""Progress and results on the terminal. In a log file, occasional lines replace the bars."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -7,6 +7,8 @@ from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
+
+LOG_INTERVAL_S = 300
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -17,13 +19,22 @@ def say(text: str) -> None:
 
 @contextmanager
 def stage(name: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Show a bar with the time left. Yields the function that advances it."""
-    began = time.monotonic()
+    """Show progress with the time left. Yields the function that advances it."""
+    began = reported = time.monotonic()
     columns = (*Progress.get_default_columns(), *([MofNCompleteColumn()] if total else []))
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task(name, total=total)
+
+    def advance(count: int) -> None:
+        nonlocal reported
+        bar.advance(task, count)
+        done, now = bar.tasks[0].completed, time.monotonic()
+        if total and done < total and bar.disable and now - reported > LOG_INTERVAL_S:
+            say(f"{name}: {done:,.0f}/{total:,}, {time_left(now - began, done / total)}")
+            reported = now
+
     with bar:
-        task = bar.add_task(name, total=total)
-        yield lambda done: bar.advance(task, done)
+        yield advance
     say(f"{name}: {clock(time.monotonic() - began)}")
 
 
@@ -32,7 +43,7 @@ def step_line(step: int, steps: int, metrics: Mapping[str, float | None], elapse
         f"step {step}/{steps}  reward {number(metrics['reward'])}  "
         f"exact match {percent(metrics['exact_match'])}  coverage {percent(metrics['coverage'])}  "
         f"passages {number(metrics['passages_per_search'])}  "
-        f"{clock(elapsed / step * (steps - step))} left"
+        f"{time_left(elapsed, step / steps)}"
         + ("  (update skipped: the gradient was not finite)" if metrics["skipped_updates"] else "")
     )
 
@@ -56,6 +67,10 @@ def percent(share: float | None) -> str:
 
 def number(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.2f}"
+
+
+def time_left(elapsed: float, share_done: float) -> str:
+    return f"{clock(elapsed / share_done - elapsed)} left"
 
 
 def clock(seconds: float) -> str:

@@ -92,7 +92,7 @@ class Driver:
             learnt = self.learners.reinforce(grpo_batches(groups, grpo, step, seed))
 
         with _timed(times, "sync"):
-            self.rollouts.load(self.learners.publish(version=step))
+            learnt["sync_logprob_gap"] = self.rollouts.load(self.learners.publish(version=step))
 
         rows = [episode_row(episode) for episode in episodes_of(groups)]
         return summarize(rows) | {"retrieval_threshold": threshold} | aci | learnt | times, rows

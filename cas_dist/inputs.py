@@ -16,7 +16,7 @@ from cas_dist.errors import InputError
 from cas_dist.hashing import file_fingerprint, fingerprint
 from cas_dist.hub import find_policy
 from cas_dist.retrieval.index import plan_index
-from cas_dist.storage import require_vacant, staged
+from cas_dist.storage import require_vacant
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ def training_inputs(config: Config) -> Inputs:
 
 def load_questions(config: Config) -> list[Question]:
     questions = read_questions(required(config, "questions"))
-    if config.protocol.prompt_from_data:
-        for question in (question for question in questions if not question.prompt):
+    for question in questions:
+        if config.protocol.prompt_from_data and not question.prompt:
             raise InputError(f"protocol.prompt_from_data is on, but {question.id} has no prompt")
     return questions
 
@@ -70,8 +70,6 @@ def _with_demo_world(config: Config) -> Config:
         raise InputError("questions= is missing; the demo world's do not fit your corpus")
     passages, questions = generate_world(config.demo_world)
     folder = Path(config.cache, f"world-{fingerprint(passages, questions)}")
-    files = {name: folder / f"{name}.jsonl" for name in ("corpus", "questions")}
-    for file, records in zip(files.values(), (passages, questions), strict=True):
-        with staged(file) as scratch:
-            write_rows(scratch, records)
-    return replace(config, corpus=str(files["corpus"]), questions=str(files["questions"]))
+    write_rows(corpus_file := folder / "corpus.jsonl", passages)
+    write_rows(question_file := folder / "questions.jsonl", questions)
+    return replace(config, corpus=str(corpus_file), questions=str(question_file))

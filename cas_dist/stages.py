@@ -1,9 +1,10 @@
 """The stages around the training loop. Those that are cached are keyed by all their inputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cas_dist import __version__
 from cas_dist.calibration.threshold import Calibration, fit_threshold
 from cas_dist.cluster.learners import Learners
 from cas_dist.cluster.rollouts import Rollouts
@@ -11,7 +12,7 @@ from cas_dist.config import Config
 from cas_dist.config.loading import required
 from cas_dist.data.records import Question
 from cas_dist.display import decoding, say, stage
-from cas_dist.episode import Episode, Sampling, episodes_of
+from cas_dist.episode import Ending, Episode, Sampling, episodes_of
 from cas_dist.errors import InputError
 from cas_dist.evaluation.metrics import Row, episode_row, summarize
 from cas_dist.hashing import derive_seed, fingerprint
@@ -30,12 +31,11 @@ class FirstCalibration:
 
 
 def index_corpus(config: Config, passages: int) -> None:
-    """Encode `passages` new passages, before the GPUs go to the actors."""
+    """Build the index, unless there are no `passages` left to encode."""
     if passages:
         with stage(f"Indexing {passages:,} passages", passages) as advance:
             folder, corpus = required(config, "index"), required(config, "corpus")
-            device = config.cluster.device
-            build_index(folder, corpus, config.encoder, config.retrieval, device, advance)
+            build_index(folder, corpus, config.encoder, config.retrieval, advance)
 
 
 def warm_start(inputs: Inputs, rollouts: Rollouts, learners: Learners) -> str:
@@ -67,7 +67,8 @@ def first_calibration(inputs: Inputs, policy: str, rollouts: Rollouts) -> FirstC
     """The initial policy's q̂ and scores, from questions that training never sees."""
     config, questions = inputs.config, inputs.splits.calibration
     temperature = config.grpo.temperature
-    settings = config.retrieval, config.aci.enabled, temperature
+    rule = replace(config.retrieval, shards=1, batch_size=1)  # these two change no result
+    settings = rule, config.aci.enabled, temperature
     folder = _cached(inputs, "calibration", policy, inputs.model_revision, settings, questions)
     if (file := folder / "first.json").exists():
         say(f"Calibration: reusing {folder}")
@@ -123,13 +124,17 @@ def _run(
     name: str, rollouts: Rollouts, questions: Sequence[Question], sampling: Sampling
 ) -> list[Episode]:
     with stage(name, len(questions)) as advance:
-        return episodes_of(rollouts.collect(rollouts.submit(questions, sampling), advance))
+        episodes = episodes_of(rollouts.collect(rollouts.submit(questions, sampling), advance))
+    if all(episode.ending == Ending.PROMPT_TOO_LONG for episode in episodes):
+        raise InputError("no prompt leaves room for an answer; raise agent.max_tokens")
+    return episodes
 
 
 def _cached(inputs: Inputs, name: str, *parts: object) -> Path:
     config = inputs.config
     episode = config.protocol, config.agent, config.retrieval.pool_size, config.cluster.precision
-    return Path(config.cache, f"{name}-{fingerprint(_index_fingerprint(config), episode, parts)}")
+    key = fingerprint(__version__, _index_fingerprint(config), episode, parts)
+    return Path(config.cache, f"{name}-{key}")
 
 
 def _index_fingerprint(config: Config) -> str:

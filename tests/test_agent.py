@@ -109,6 +109,16 @@ def test_control_tokens_in_a_question_or_a_passage_stay_text(tokenizer, as_turn)
     assert controls(text) == controls("harmless words")
 
 
+def test_a_prompt_from_the_data_is_rendered_as_the_chat_template_would(tokenizer):
+    messages = ({"role": "user", "content": "A prompt that words it another way"},)
+    question = Question("q", "Which river is it?", ("a",), prompt=messages)
+    play = Play(
+        tokenizer, ANSWER, question=question, protocol=ProtocolConfig(prompt_from_data=True)
+    )
+    expected = tokenizer.apply_chat_template(list(messages), add_generation_prompt=True)
+    assert play.contexts[0].tolist() == expected["input_ids"]
+
+
 def test_results_as_turns_match_the_chat_template(tokenizer):
     protocol = ProtocolConfig(tags=("reasoning", "query", "result", "answer"), result_as_turn=True)
     void = np.array([*Play(tokenizer, ANSWER).spell("hm"), tokenizer.eos_token_id], np.int32)

@@ -72,6 +72,12 @@ def test_paths_may_hold_what_hydras_grammar_rejects(workspace, monkeypatch, caps
     assert first == {"id": "0", "question": "Why 0?", "answers": ["So"]}
 
 
+def test_saved_settings_come_back_to_the_letter():
+    prompt = r"Use ${x}$ and $\frac{1}{2}$. {question}"
+    config = load_config(["seed=3", "run=/runs/${seed}"], saved={"protocol": {"prompt": prompt}})
+    assert (config.protocol.prompt, config.run) == (prompt, "/runs/3")
+
+
 @pytest.mark.parametrize("experiment", [file.stem for file in (CONF / "experiment").iterdir()])
 def test_the_command_line_beats_every_experiment(experiment):
     overrides = ["cluster=gpu", "steps=7", "reward=exact_match", "tool=search", "model=007"]

@@ -71,7 +71,7 @@ def test_a_title_is_a_column_or_the_first_line_of_contents(tmp_path):
         ("q.jsonl", '\n{"question": "a", "answer": [" "]}', "line 2: nothing under golden_answers"),
         ("q.jsonl", '{"id": 1, "question": "a", "answer": "b"}\n' * 2, "line 2: the id 1"),
         ("q.jsonl", '{"question": "a", "answer": {"text": "b"}}', "line 1: expected text"),
-        ("q.jsonl", "[" * 100_000, "line 1: not valid JSON"),
+        ("q.jsonl", "[" * 100_000, "line 1: the JSON is nested"),
         ("q.jsonl", "", "has no rows"),
         ("q.csv", "question,answer\nHow many?,1,000", "line 2: more cells than columns"),
         ("q.csv", 'question,answer\na,b\n"open,c\nd,e', "line 3: unexpected end"),

@@ -103,7 +103,7 @@ def test_evaluation_has_a_row_for_each_question_in_order_and_they_give_the_summa
 
 
 def test_the_export_is_the_trained_model_and_cas_eval_repeats_its_evaluation(run, tmp_path):
-    [start] = (run.parents[1]).glob("training*/cache/warm-start-*")
+    [start] = (run.parents[1]).glob("training0/cache/warm-start-*")
     weights = [reference.load(each).lm_head.weight for each in (start, run / "model")]
     assert 0 < (weights[0] - weights[1]).abs().max() < 1e-2
 
@@ -114,7 +114,7 @@ def test_the_export_is_the_trained_model_and_cas_eval_repeats_its_evaluation(run
 
 
 def test_another_run_reuses_the_stages_and_the_splits(run, settings, tmp_path):
-    printed = cas("train", *settings, "seed=1", "retrieval.shards=2", f"run={tmp_path}/run")
+    printed = cas("train", *settings, "seed=1", f"run={tmp_path}/run")
     assert "Indexing" not in printed
     assert "Warm start: reusing" in printed
     assert "Calibration: reusing" in printed

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import ray
-from ray.exceptions import RayActorError, RayTaskError
+from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from cas_dist.cluster.environment import QUIET
 from cas_dist.config import ClusterConfig
@@ -23,12 +23,13 @@ def ray_session(cluster: ClusterConfig) -> Iterator[None]:
         _start_private_cluster()
     try:
         yield
-    except RayTaskError as error:
-        if isinstance(error.cause, CasError):
-            raise error.cause from None
+    except RayError as error:
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        if isinstance(cause, CasError):
+            raise cause from None
+        if isinstance(cause, RayActorError):
+            raise RunError(f"an actor died: {cause}") from error
         raise
-    except RayActorError as error:
-        raise RunError(f"an actor died: {error}") from error
     finally:
         ray.shutdown()
 

@@ -12,7 +12,7 @@ from cas_dist.data.records import Question
 from cas_dist.episode import Episode, Group, Sampling, episodes_of
 from cas_dist.errors import RunError
 
-Pending = list[Any]  # Ray references, one for each question
+Pending = list["ray.ObjectRef[Group]"]
 
 
 class Rollouts:
@@ -54,9 +54,9 @@ class Rollouts:
             pending.append(worker.demonstrate.remote(question, gold if all(gold) else []))
         return [episode for episode in ray.get(pending) if episode is not None]
 
-    def load(self, update: Any) -> None:
-        """Return once every engine has proved that it holds the update."""
-        ray.get([worker.load.remote(update) for worker in self._workers])
+    def load(self, update: Any) -> float:
+        """Wait until every engine has proved that it holds the update. Return the worst gap."""
+        return float(max(ray.get([worker.load.remote(update) for worker in self._workers])))
 
 
 def require_working_tool(episodes: Sequence[Episode], max_failure_rate: float) -> None:

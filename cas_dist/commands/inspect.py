@@ -1,6 +1,7 @@
 """`cas inspect`"""
 
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,4 +23,5 @@ def run(overrides: Sequence[str]) -> None:
 
 
 def _print(row: dict[str, object]) -> None:
-    print(json.dumps(row, ensure_ascii=False))
+    # JSON lines are UTF-8, whatever the terminal's locale.
+    sys.stdout.buffer.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")

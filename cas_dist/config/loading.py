@@ -1,6 +1,7 @@
 """From command-line overrides, through Hydra, to a validated `Config`."""
 
 import difflib
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
@@ -23,7 +24,9 @@ ADAPTER = TypeAdapter(Config)
 
 def load_config(overrides: Sequence[str], saved: Mapping[str, Any] | None = None) -> Config:
     """Apply overrides to the defaults, or to `saved` settings where there are some."""
-    base = OmegaConf.merge(as_plain(Config()), saved or {})
+    # Saved text is final: a `${` in a prompt must not be read as an interpolation.
+    literal = json.loads(json.dumps(saved or {}).replace("${", r"\\${"))
+    base = OmegaConf.merge(as_plain(Config()), literal)
     ConfigStore.instance().store("defaults", base)
     arguments = [_for_hydra(override) for override in overrides]
     try:

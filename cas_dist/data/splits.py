@@ -55,7 +55,7 @@ def training_batches(
         for position in np.random.default_rng(derive_seed(seed, epoch)).permutation(len(questions))
     )
     while True:
-        yield list(islice(stream, size))
+        yield list(islice(stream, min(size, len(questions))))
 
 
 def _distinct(questions: Sequence[Question]) -> list[list[Question]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from cas_dist.errors import InputError
+from cas_dist.storage import staged
 
 Row = dict[str, Any]
 Placed = Iterator[tuple[str, Any]]
@@ -43,7 +44,7 @@ def read_rows(path: Path, key_columns: Iterable[str]) -> Iterator[tuple[str, Row
 
 
 def write_rows(path: Path, records: Iterable[Any]) -> None:
-    with path.open("w", encoding="utf-8") as file:
+    with staged(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.writelines(json.dumps(asdict(each), ensure_ascii=False) + "\n" for each in records)
 
 
@@ -66,8 +67,11 @@ def _parse(text: str, place: str) -> Any:
     try:
         # Numbers stay as typed: the answer 1.50 is not the answer 1.5.
         return json.loads(text, parse_int=str, parse_float=str)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{place}: not valid JSON ({error})") from error
+    except json.JSONDecodeError as error:
+        near = text[max(0, error.pos - 30) : error.pos + 30].strip()
+        raise InputError(f"{place}: not valid JSON: {error.msg}, near {near!r}") from error
+    except RecursionError as error:
+        raise InputError(f"{place}: the JSON is nested too deeply") from error
 
 
 def _json_lines(path: Path) -> Placed:

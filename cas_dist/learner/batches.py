@@ -40,7 +40,7 @@ def advantages(rewards: Sequence[float]) -> NDArray[np.float64]:
     values = np.asarray(rewards, dtype=float)
     if values.min() == values.max():
         return np.zeros_like(values)
-    return (values - values.mean()) / float(values.std(ddof=1) + EPSILON)
+    return np.asarray((values - values.mean()) / (values.std(ddof=1) + EPSILON))
 
 
 def grpo_batches(groups: Sequence[Group], config: GrpoConfig, step: int, seed: int) -> list[Batch]:

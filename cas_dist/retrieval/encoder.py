@@ -9,7 +9,8 @@ Vectors = NDArray[np.float32]  # [texts, dimension]
 
 
 class Encoder:
-    def __init__(self, name: str, device: str = "cpu") -> None:
+    def __init__(self, name: str, device: str | None = None) -> None:
+        """Without a `device`, on a GPU if there is one."""
         from sentence_transformers import SentenceTransformer
         from transformers.utils.logging import disable_progress_bar
 
@@ -18,7 +19,10 @@ class Encoder:
         self._model = SentenceTransformer(name, device=device, model_kwargs={"dtype": "float32"})
 
     def __call__(self, texts: Sequence[str], prefix: str) -> Vectors:
+        import torch
+
         vectors = self._model.encode(
             list(texts), prompt=prefix, normalize_embeddings=True, show_progress_bar=False
         )
+        torch.cuda.empty_cache()  # an engine may need this GPU next
         return np.asarray(vectors, dtype=np.float32)

@@ -89,11 +89,10 @@ def build_index(
     corpus: Path,
     encoder: str | None,
     config: RetrievalConfig,
-    device: str = "cpu",
     advance: Callable[[int], None] = lambda passages: None,
 ) -> None:
     encoder = encoder or DEFAULT_ENCODER
-    encode, passages, count = Encoder(encoder, device), read_corpus(corpus), 0
+    encode, passages, count = Encoder(encoder), read_corpus(corpus), 0
     with staged(folder) as scratch:
         scratch.mkdir()
         with (

@@ -44,7 +44,7 @@ class RetrievalService:
         self, folder: Path, shards: Sequence[SearchShard], config: RetrievalConfig
     ) -> None:
         self._index = Index(folder)
-        self._encode = Encoder(self._index.manifest.encoder)
+        self._encode = Encoder(self._index.manifest.encoder, "cpu")
         self._shards = shards
         self._config = config
         self._waiting: dict[str, asyncio.Future[Hits]] = {}
@@ -93,5 +93,8 @@ class RetrievalService:
 def local_service(folder: Path, config: RetrievalConfig) -> RetrievalService:
     """The service with its shards in this process."""
     shards = [Shard(folder, number, config.shards) for number in range(config.shards)]
-    searches = [partial(asyncio.to_thread, shard.search) for shard in shards]
-    return RetrievalService(folder, searches, config)
+    return RetrievalService(folder, [partial(_in_thread, shard) for shard in shards], config)
+
+
+async def _in_thread(shard: Shard, queries: Vectors, k: int) -> Hits:
+    return await asyncio.to_thread(shard.search, queries, k)

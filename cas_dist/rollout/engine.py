@@ -42,7 +42,7 @@ class Engine:
         arguments = EngineArgs(
             model=model,
             dtype="bfloat16" if self._dtype == torch.bfloat16 else "float32",
-            max_model_len=max_tokens + 1,
+            max_model_len=max_tokens,
             enable_prefix_caching=True,
             generation_config="vllm",  # not the model's own top-p and penalties
             logprobs_mode="processed_logprobs",  # after the temperature
@@ -76,8 +76,8 @@ class Engine:
         tokens = np.array(completion.token_ids, np.int32)
         return Turn(tokens, _chosen(tokens, completion.logprobs), version)
 
-    async def load(self, update: WeightUpdate, weights: NamedWeights) -> None:
-        """Take new weights, and prove that they are the learner's."""
+    async def load(self, update: WeightUpdate, weights: NamedWeights) -> float:
+        """Take new weights and prove that they are the learner's. Return the probe's gap."""
         await self._call(self._reload, weights)
         [held] = await self._call(self._vllm.apply_model, _model_checksum)
         if held != update.checksum:
@@ -91,6 +91,7 @@ class Engine:
                 "from the learner's: the two do not compute the same model"
             )
         self.version = update.version
+        return float(gap)
 
     def _reload(self, weights: NamedWeights) -> None:
         self._vllm.collective_rpc("reload_weights", kwargs={"weights_iterator": weights})

@@ -46,7 +46,7 @@ class RolloutWorker:
         max_passages = self._config.warm_start.max_passages
         return await demonstrate(self._agent, question, gold, self._tool, max_passages)
 
-    async def load(self, update: "WeightUpdate") -> None:
+    async def load(self, update: "WeightUpdate") -> float:
         from cas_dist.weights import receive_weights
 
-        await self._engine.load(update, receive_weights(update, ray.get))
+        return await self._engine.load(update, receive_weights(update, ray.get))

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from omegaconf import OmegaConf
+import yaml
 
 from cas_dist.config import Config
 from cas_dist.config.loading import as_plain
@@ -65,7 +65,7 @@ class RunFolder:
 
     def create(self, config: Config, splits: Splits) -> None:
         self.split("train").parent.mkdir(parents=True)
-        OmegaConf.save(as_plain(config), self.path / "config.yaml")
+        (self.path / "config.yaml").write_text(yaml.safe_dump(as_plain(config), sort_keys=False))
         for name, questions in vars(splits).items():
             write_rows(self.split(name), questions)
         self.write_summary({"finished": False})

@@ -5,13 +5,14 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from cas_dist.data.records import Question
 from cas_dist.episode import Search
+from cas_dist.errors import RunError
 from cas_dist.retrieval.service import Pool
 from cas_dist.rewards import normalize
 
 Retrieve = Callable[[str, float], Awaitable[Pool]]  # from a query and q̂
 
 
-class ToolError(Exception):
+class ToolError(RunError):
     """The tool gave no result, through no fault of the policy."""
 
 

@@ -229,7 +229,7 @@ class ClusterConfig:
     """vLLM engines."""
     learner_ranks: PositiveInt = 1
     """DeepSpeed processes."""
-    cpu_cache_gib: PositiveInt = 4
+    cpu_cache_gib: PositiveInt = 2
     """The key-value cache of each engine on a CPU."""
 
 

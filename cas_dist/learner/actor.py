@@ -64,8 +64,11 @@ class LearnerRank:
         weights = (pair for pair in self._learner.named_weights() if self._rank == 0)
         buckets, checksum = send_weights(weights, ray.put)
         probe = np.array(self._tokenizer.encode(PROBE_TEXT), np.int32)
-        sample = Sample(probe, np.arange(1, len(probe)), np.empty(0, np.float32))
-        return WeightUpdate(version, buckets, checksum, probe, self._learner.logprobs([sample]))
+        whole = Sample(probe, np.arange(1, len(probe)), np.empty(0, np.float32))
+        # Packed behind its own beginning, so that the check covers shared prefixes too.
+        beginning = Sample(probe[: len(probe) // 2], whole.positions[:0], whole.logprobs)
+        logprobs = self._learner.logprobs([beginning, whole])
+        return WeightUpdate(version, buckets, checksum, probe, logprobs)
 
     def save(self, folder: Path) -> None:
         self._learner.save(folder)

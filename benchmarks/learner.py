@@ -179,10 +179,10 @@ def main():
     print(f"{torch.cuda.get_device_name()}: {count * GRPO.group_size} episodes, {tokens} tokens")
     settings = [
         (time_ours, {"micro_batch_tokens": 8192, "tied_keep_rate": 1.0}),
-        (time_trl, {"micro_batch": 2, "checkpointing": False}),
-        (time_ours, {"micro_batch_tokens": 8192, "tied_keep_rate": GRPO.tied_keep_rate}),
-        (time_trl, {"micro_batch": 4, "checkpointing": False}),
         (time_trl, {"micro_batch": 8, "checkpointing": True}),
+        (time_ours, {"micro_batch_tokens": 8192, "tied_keep_rate": GRPO.tied_keep_rate}),
+        (time_trl, {"micro_batch": 1, "checkpointing": False}),
+        (time_trl, {"micro_batch": 2, "checkpointing": False}),
     ]
     with tempfile.TemporaryDirectory() as folder:
         in_own_process(save_model, folder)

@@ -3,4 +3,4 @@
 cluster:
   device: cuda
 learner:
-  micro_batch_tokens: 16384
+  micro_batch_tokens: 8192

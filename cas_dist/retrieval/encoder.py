@@ -19,10 +19,7 @@ class Encoder:
         self._model = SentenceTransformer(name, device=device, model_kwargs={"dtype": "float32"})
 
     def __call__(self, texts: Sequence[str], prefix: str) -> Vectors:
-        import torch
-
         vectors = self._model.encode(
             list(texts), prompt=prefix, normalize_embeddings=True, show_progress_bar=False
         )
-        torch.cuda.empty_cache()  # an engine may need this GPU next
         return np.asarray(vectors, dtype=np.float32)

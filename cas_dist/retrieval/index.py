@@ -91,6 +91,8 @@ def build_index(
     config: RetrievalConfig,
     advance: Callable[[int], None] = lambda passages: None,
 ) -> None:
+    import torch
+
     encoder = encoder or DEFAULT_ENCODER
     encode, passages, count = Encoder(encoder), read_corpus(corpus), 0
     with staged(folder) as scratch:
@@ -114,3 +116,4 @@ def build_index(
             dimension=vectors.shape[1],
         )
         write_record(scratch / MANIFEST, manifest)
+    torch.cuda.empty_cache()  # an engine may need this GPU next

@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Trust the system's certificates, as pip does behind a proxy.
 export UV_SYSTEM_CERTS ?= 1
 
-.PHONY: install demo smoke test test-gpu lint learn bench-learner lock
+.PHONY: install demo smoke test test-gpu lint learn coverage bench-learner lock
 
 install: .venv/installed
 
@@ -36,6 +36,10 @@ learn: install
 	$(BIN)/cas train experiment=small steps=75 "evaluation.temperatures=[0,1]" \
 		questions="$(DATA)/questions.jsonl" corpus="$(DATA)/corpus.jsonl" \
 		splits.test=500 splits.calibration=200
+
+# The figures of docs/guarantees.md. DATA holds two such folders, nq and hotpotqa.
+coverage: install
+	$(BIN)/python -m benchmarks.coverage "$(DATA)"
 
 # These two use the GPU machine's own Python, and need neither vLLM, Ray nor FAISS.
 test-gpu:

@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from cas_dist.codec import Codec, Tokens
 from cas_dist.config import AgentConfig, RewardConfig
 from cas_dist.data.records import Passage, Question
-from cas_dist.episode import Ending, Episode, Sampling, Turn
+from cas_dist.episode import Ending, Episode, Sampling, Search, Turn
 from cas_dist.hashing import derive_seed
 from cas_dist.protocol import Action, Protocol, format_passages
 from cas_dist.rewards import exact_match, format_reward
-from cas_dist.tools.search import Retrieve, ToolError, record_search
+from cas_dist.tools.search import Retrieve, ToolError
 
 Policy = Callable[[Tokens, int, float, int], Awaitable[Turn]]  # context, limit, temperature, seed
 
@@ -64,7 +64,7 @@ class Agent:
             episode.failure = str(error)
             return Ending.TOOL_FAILED
         shown, result = self._fit_result(episode, pool.passages[: pool.shown])
-        search = record_search(episode.question, episode.searches, query, pool, shown)
+        search = Search(query, pool.passages, pool.similarities, shown, pool.shown - shown)
         episode.searches.append(search)
         if sampling.first_search_only:
             return Ending.FIRST_SEARCH

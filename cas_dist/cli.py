@@ -12,7 +12,8 @@ from cas_dist.errors import CasError
 COMMANDS = {
     "train": ("train an agent", "experiment=small questions=FILE corpus=FILE run=DIR"),
     "index": ("build a search index", "corpus=FILE index=DIR"),
-    "calibrate": ("fit the retrieval threshold", "index=DIR questions=FILE out=FILE"),
+    "calibrate": ("fit the thresholds of an index or a run", "run=DIR corpus=FILE"),
+    "ask": ("answer with evidence, or abstain", 'run=DIR "Who wrote Emma?"'),
     "eval": ("score a model on questions", "run=DIR questions=FILE out=DIR"),
     "inspect": ("print questions or passages as they are read", "questions=FILE"),
 }

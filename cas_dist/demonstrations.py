@@ -7,9 +7,10 @@ import numpy as np
 
 from cas_dist.agent import Agent
 from cas_dist.codec import Tokens
-from cas_dist.data.records import Passage, Question
+from cas_dist.conformal import KEEP_POOL
+from cas_dist.data.records import Passage, Question, title_key
 from cas_dist.episode import Episode, Sampling, Turn
-from cas_dist.retrieval.service import KEEP_POOL, Pool
+from cas_dist.retrieval.service import Pool
 from cas_dist.tools.search import Retrieve
 
 
@@ -19,7 +20,8 @@ async def demonstrate(
     """A correct episode, or None where no evidence is known or it does not fit the limits."""
     rng = random.Random(question.id)
     pool = await tool(question.question, KEEP_POOL)
-    if not gold and question.has_evidence_labels:
+    gold = gold or await _find_titles(question, tool)
+    if not gold and question.answer_marks_evidence:
         gold = [passage for passage in pool.passages if question.is_answered_by(passage)][:1]
     if not gold:
         return None
@@ -51,6 +53,17 @@ async def demonstrate(
     episode = await agent.run(question, policy, replay, Sampling(0, 0.0, KEEP_POOL), sample=0)
     complete = episode.valid and not any(search.dropped for search in episode.searches)
     return episode if complete else None
+
+
+async def _find_titles(question: Question, tool: Retrieve) -> list[Passage]:
+    """A passage for each gold title, or none at all."""
+    found = []
+    for title in question.gold_titles:
+        pool = await tool(title, KEEP_POOL)
+        if not (titled := [p for p in pool.passages if title_key(p.title) == title_key(title)]):
+            return []
+        found.append(max(titled, key=question.is_answered_by))
+    return found
 
 
 def _turn(agent: Agent, thought: str, role: str, content: str) -> str:

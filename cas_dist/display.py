@@ -18,6 +18,15 @@ def say(text: str) -> None:
 
 
 @contextmanager
+def progress_on_stderr() -> Iterator[None]:
+    console.stderr = True
+    try:
+        yield
+    finally:
+        console.stderr = False
+
+
+@contextmanager
 def stage(name: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Show progress with the time left. Yields the function that advances it."""
     began = reported = time.monotonic()
@@ -55,6 +64,15 @@ def coverage_line(summary: Mapping[str, float | None], prefix: str = "") -> str:
         f"together {percent(summary[prefix + 'marginal_coverage'])}; "
         f"{number(summary[prefix + 'passages_per_search'])} passages a search"
     )
+
+
+def answers_line(summary: Mapping[str, float | None]) -> str:
+    """An indented line, or nothing where abstention was not applied."""
+    if "answer_rate" not in summary:
+        return ""
+    wrong = summary["error_rate"]
+    judged = "" if wrong is None else f", and {percent(wrong)} of those answers are wrong"
+    return f"  Answers {percent(summary['answer_rate'])} of the questions{judged}\n"
 
 
 def decoding(temperature: float) -> str:

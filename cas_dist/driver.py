@@ -7,7 +7,9 @@ from contextlib import contextmanager
 import ray
 
 from cas_dist import stages
-from cas_dist.calibration.threshold import Calibration
+from cas_dist.calibration.answering import Answering
+from cas_dist.calibration.promises import evidence_promise
+from cas_dist.calibration.threshold import Calibration, evidence_scores
 from cas_dist.cluster.actors import require_gpus, start_calibrator
 from cas_dist.cluster.connection import ray_session
 from cas_dist.cluster.learners import Learners
@@ -18,15 +20,13 @@ from cas_dist.data.splits import training_batches
 from cas_dist.display import say, stage, step_line
 from cas_dist.episode import Sampling, episodes_of
 from cas_dist.evaluation.comparison import Outcome, compare
-from cas_dist.evaluation.metrics import Row, Summary, episode_row, summarize
+from cas_dist.evaluation.metrics import Evaluation, Row, Summary, episode_row, summarize
 from cas_dist.hashing import derive_seed
 from cas_dist.inputs import Inputs
 from cas_dist.learner.batches import grpo_batches
-from cas_dist.runs.export import export_agent
-from cas_dist.runs.folder import RunFolder
+from cas_dist.runs.export import export_settings, export_thresholds
+from cas_dist.runs.folder import RunFolder, write_evaluation
 from cas_dist.storage import staged
-
-Calibrations = dict[float, Calibration | None]  # by evaluation temperature
 
 
 def train(inputs: Inputs, run: RunFolder) -> list[Outcome]:
@@ -34,10 +34,10 @@ def train(inputs: Inputs, run: RunFolder) -> list[Outcome]:
     with ray_session(inputs.config.cluster):
         driver = Driver(inputs, run)
         driver.prepare_policy()
-        before = driver.evaluate("before", driver.calibrate())
+        before = driver.evaluate("before")
         driver.train()
-        calibrations = driver.export()
-        after = driver.evaluate("after", calibrations)
+        answering = driver.export()
+        after = driver.evaluate("after", answering)
     return [compare(temperature, before[temperature], after[temperature]) for temperature in after]
 
 
@@ -59,8 +59,10 @@ class Driver:
         with stage("Loading the policy"):
             self.learners.load(policy, with_reference=self.config.grpo.kl_weight > 0)
             self.rollouts.load(self.learners.publish(version=0))
-        first = stages.first_calibration(self.inputs, policy, self.rollouts)
-        ray.get(self.calibrator.start.remote(first.threshold, first.scores))
+        self.first = first = stages.first_calibration(self.inputs, policy, self.rollouts)
+        _warn_of_shortfall(first.calibration)
+        self.fitted = {self.config.grpo.temperature: first.calibration}  # for the current weights
+        ray.get(self.calibrator.start.remote(first.evidence_scores, first.answer_scores))
 
     def train(self) -> None:
         config, steps, began = self.config, self.inputs.steps, time.monotonic()
@@ -87,40 +89,60 @@ class Driver:
             weights, aci = ray.get(self.calibrator.weigh.remote([each.score for each in usable]))
             for episode, weight in zip(usable, weights, strict=True):
                 episode.weight = weight
+            scores = evidence_scores(usable, self.config.retrieval)
+            tracked = ray.get(self.calibrator.track.remote(scores))
 
         with _timed(times, "update"):
             learnt = self.learners.reinforce(grpo_batches(groups, grpo, step, seed))
 
         with _timed(times, "sync"):
             learnt["sync_logprob_gap"] = self.rollouts.load(self.learners.publish(version=step))
+            self.fitted.clear()
 
         rows = [episode_row(episode) for episode in episodes_of(groups)]
-        return summarize(rows) | {"retrieval_threshold": threshold} | aci | learnt | times, rows
+        served = {"retrieval_threshold": threshold}
+        return summarize(rows) | served | tracked | aci | learnt | times, rows
 
-    def calibrate(self) -> Calibrations:
+    def calibrate(self, temperature: float) -> Calibration | None:
         """A q̂ holds for the policy and the decoding that it was fitted with, so each gets one."""
-        questions = self.inputs.splits.calibration
-        return {
-            temperature: stages.calibrate(self.config, self.rollouts, questions, temperature)
-            for temperature in self.config.evaluation.temperatures
-        }
-
-    def evaluate(self, name: str, calibrations: Calibrations) -> dict[float, list[Row]]:
-        questions, rows = self.inputs.splits.test, {}
-        for temperature, calibration in calibrations.items():
-            folder = self.run.evaluation(name, temperature)
-            rows[temperature] = stages.evaluate(
-                self.config, self.rollouts, questions, temperature, calibration, folder
+        if not self.config.retrieval.refit:
+            return self.first.calibration
+        if temperature not in self.fitted:
+            self.fitted[temperature] = fitted = stages.calibrate(
+                self.config, self.rollouts, self.inputs.for_threshold, temperature
             )
-        return rows
+            _warn_of_shortfall(fitted)
+        return self.fitted[temperature]
 
-    def export(self) -> Calibrations:
-        # The weights go first, so that a failure in calibration cannot lose them.
+    def evaluate(self, name: str, answering: Answering | None = None) -> dict[float, Evaluation]:
+        config, questions, evaluations = self.config, self.inputs.splits.test, {}
+        for temperature in config.evaluation.temperatures:
+            evaluations[temperature] = evaluation = stages.evaluate(
+                config,
+                self.rollouts,
+                questions,
+                temperature,
+                self.calibrate(temperature),
+                answering,
+            )
+            write_evaluation(self.run.evaluation(name, temperature), evaluation)
+        return evaluations
+
+    def export(self) -> Answering:
+        # The model goes first, so that `cas calibrate` can finish the job after a failure.
         with staged(self.run.model) as scratch:
             self.learners.save(scratch)
-        calibrations = self.calibrate()
-        export_agent(self.run.model, self.config, next(iter(calibrations.values())))
-        return calibrations
+            export_settings(scratch, self.config)
+        config, questions = self.config, self.inputs.for_answers
+        calibration = self.calibrate(config.evaluation.temperatures[0])
+        answering = stages.calibrate_answers(config, self.rollouts, questions, calibration)
+        export_thresholds(self.run.model, calibration, answering)
+        return answering
+
+
+def _warn_of_shortfall(calibration: Calibration | None) -> None:
+    if calibration and calibration.shortfall:
+        say(evidence_promise(calibration))
 
 
 @contextmanager

@@ -6,7 +6,9 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cas_dist.data.records import Question
+from cas_dist.config import Config
+from cas_dist.data.records import Passage, Question
+from cas_dist.errors import RunError
 
 
 class Ending(StrEnum):
@@ -30,12 +32,12 @@ class Turn:
 @dataclass(frozen=True)
 class Search:
     query: str
-    passage_ids: tuple[str, ...]  # the pool, best first
-    similarities: NDArray[np.float32]
+    passages: tuple[Passage, ...]  # the pool, best first; after labelling, only those shown
+    similarities: NDArray[np.float32]  # of the whole pool
     shown: int  # how many of the pool the policy saw
     dropped: int  # how many more it would have seen, had the token budget allowed
-    labelled: bool  # whether there was evidence left to find, and a way to recognise it
-    evidence_rank: int | None  # of the first evidence that is new to the episode, from 0
+    labelled: bool = False  # whether there was evidence left to find, and a way to recognise it
+    evidence_rank: int | None = None  # of the first evidence that is new to the episode, from 0
 
     @property
     def covered(self) -> bool:
@@ -61,6 +63,10 @@ class Episode:
     reward: float = 0.0
     score: float = 0.0  # the answer's mean negative log-likelihood
     weight: float = 1.0
+
+    label_source: str | None = None
+    teacher_failure: str | None = None
+    saw_all_evidence: bool | None = None  # None unless its evidence has several pieces
 
     def append_context(self, tokens: ArrayLike) -> None:
         self.tokens = np.concatenate((self.tokens, tokens), dtype=np.int32)
@@ -109,3 +115,14 @@ class Group:
 
 def episodes_of(groups: list[Group]) -> list[Episode]:
     return [episode for group in groups for episode in group.episodes]
+
+
+def require_few_failures(episodes: list[Episode], config: Config) -> None:
+    for name, limit, outcomes in (
+        ("tool", config.tool.max_failure_rate, [each.failure for each in episodes]),
+        ("teacher", config.teacher.max_failure_rate, [each.teacher_failure for each in episodes]),
+    ):
+        if len(failures := list(filter(None, outcomes))) > limit * len(episodes):
+            raise RunError(
+                f"the {name} failed in {len(failures)} of {len(episodes)} episodes: {failures[0]}"
+            )

@@ -11,3 +11,7 @@ class InputError(CasError):
 
 class RunError(CasError):
     """The run stopped because going on would give a wrong result."""
+
+
+class ServiceError(RunError):
+    """An outside service gave no usable reply."""

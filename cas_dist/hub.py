@@ -35,10 +35,9 @@ def find_model(name: str, setting: str) -> ModelInfo:
     return ModelInfo(revision, settings.get("max_position_embeddings"))
 
 
-def find_policy(name: str, max_tokens: int) -> ModelInfo:
+def require_policy(name: str, max_tokens: int) -> None:
     model = find_model(name, "model")
     if model.context_tokens is not None and max_tokens > model.context_tokens:
         raise InputError(
             f"agent.max_tokens={max_tokens} is more than the {model.context_tokens} that {name} has"
         )
-    return model

@@ -1,33 +1,44 @@
 """The stages around the training loop. Those that are cached are keyed by all their inputs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from cas_dist import __version__
-from cas_dist.calibration.threshold import Calibration, fit_threshold
+from cas_dist.calibration.answering import Answering, conditions, fit_answering, summarize_answers
+from cas_dist.calibration.threshold import (
+    Calibration,
+    evidence_scores,
+    fit_threshold,
+    require_reachable,
+    threshold_of,
+)
+from cas_dist.cluster.actors import require_gpus
+from cas_dist.cluster.connection import ray_session
 from cas_dist.cluster.learners import Learners
 from cas_dist.cluster.rollouts import Rollouts
 from cas_dist.config import Config
 from cas_dist.config.loading import required
+from cas_dist.conformal import KEEP_POOL
 from cas_dist.data.records import Question
 from cas_dist.display import decoding, say, stage
 from cas_dist.episode import Ending, Episode, Sampling, episodes_of
 from cas_dist.errors import InputError
-from cas_dist.evaluation.metrics import Row, episode_row, summarize
+from cas_dist.evaluation.metrics import Evaluation, episode_row, summarize
 from cas_dist.hashing import derive_seed, fingerprint
 from cas_dist.inputs import Inputs
 from cas_dist.learner.batches import imitation_batches
-from cas_dist.retrieval.index import Index, build_index
-from cas_dist.retrieval.service import KEEP_POOL
-from cas_dist.runs.folder import write_evaluation
+from cas_dist.retrieval.index import build_index, manifest_of
+from cas_dist.retrieval.service import set_rule
 from cas_dist.storage import read_record, staged, write_record
 
 
 @dataclass(frozen=True)
 class FirstCalibration:
-    threshold: float  # q̂
-    scores: list[float]  # ACI's first window
+    calibration: Calibration | None
+    evidence_scores: list[float]  # the tracker's first window
+    answer_scores: list[float]  # ACI's
 
 
 def index_corpus(config: Config, passages: int) -> None:
@@ -36,6 +47,18 @@ def index_corpus(config: Config, passages: int) -> None:
         with stage(f"Indexing {passages:,} passages", passages) as advance:
             folder, corpus = required(config, "index"), required(config, "corpus")
             build_index(folder, corpus, config.encoder, config.retrieval, advance)
+
+
+@contextmanager
+def inference(config: Config, passages_to_index: int) -> Iterator[Rollouts]:
+    """Engines and retrieval, without a learner."""
+    index_corpus(config, passages_to_index)
+    with ray_session(config.cluster):
+        require_gpus(config.cluster, config.cluster.rollout_workers)
+        with stage("Starting the actors"):
+            rollouts = Rollouts(config)
+            rollouts.connect()
+        yield rollouts
 
 
 def warm_start(inputs: Inputs, rollouts: Rollouts, learners: Learners) -> str:
@@ -65,22 +88,26 @@ def warm_start(inputs: Inputs, rollouts: Rollouts, learners: Learners) -> str:
 
 def first_calibration(inputs: Inputs, policy: str, rollouts: Rollouts) -> FirstCalibration:
     """The initial policy's q̂ and scores, from questions that training never sees."""
-    config, questions = inputs.config, inputs.splits.calibration
+    config, questions = inputs.config, inputs.for_threshold
     temperature = config.grpo.temperature
-    rule = replace(config.retrieval, shards=1, batch_size=1)  # these two change no result
-    settings = rule, config.aci.enabled, temperature
-    folder = _cached(inputs, "calibration", policy, inputs.model_revision, settings, questions)
+    labels = config.labels, config.teacher.url, config.teacher.model
+    settings = set_rule(config.retrieval), config.retrieval.alpha, labels, config.aci.enabled
+    model = policy, inputs.model_revision, temperature
+    folder = _cached(inputs, "calibration", model, settings, questions)
     if (file := folder / "first.json").exists():
         say(f"Calibration: reusing {folder}")
         return read_record(file, FirstCalibration)
 
-    threshold = _threshold(calibrate(config, rollouts, questions, temperature))
-    scores = []
+    searched = _first_searches(config, rollouts, questions, temperature)
+    calibration, scores = _fit(config, searched), []
+    if calibration and calibration.misses:  # more questions cannot make up for poor recall
+        require_reachable(calibration)
     if config.aci.enabled:
-        sampling = Sampling(derive_seed("calibration"), temperature, threshold)
+        sampling = Sampling(derive_seed("calibration"), temperature, threshold_of(calibration))
         episodes = _run("Scoring calibration answers", rollouts, questions, sampling)
         scores = [episode.score for episode in episodes if episode.usable]
-    write_record(file, first := FirstCalibration(threshold, scores))
+    first = FirstCalibration(calibration, evidence_scores(searched, config.retrieval), scores)
+    write_record(file, first)
     return first
 
 
@@ -88,15 +115,32 @@ def calibrate(
     config: Config, rollouts: Rollouts, questions: Sequence[Question], temperature: float
 ) -> Calibration | None:
     """Fit q̂ on the current policy's first search for each question, if the rule has a q̂."""
-    if config.retrieval.rule == "top_k":
-        return None
-    sampling = Sampling(derive_seed("calibration"), temperature, KEEP_POOL, first_search_only=True)
-    episodes = _run(f"Calibrating, {decoding(temperature)}", rollouts, questions, sampling)
-    searches = [search for episode in episodes for search in episode.searches]
-    calibration = fit_threshold(searches, config.retrieval, _index_fingerprint(config))
-    if calibration.shortfall:
-        say(f"Searches will show their whole pool: {calibration.shortfall}")
-    return calibration
+    return _fit(config, _first_searches(config, rollouts, questions, temperature))
+
+
+def calibrate_answers(
+    config: Config,
+    rollouts: Rollouts,
+    questions: Sequence[Question],
+    calibration: Calibration | None,
+) -> Answering:
+    """Learn-then-Test, under the q̂ and the decoding that deployment will use."""
+    temperature, threshold = config.evaluation.temperatures[0], threshold_of(calibration)
+    sampling = Sampling(derive_seed("abstention"), temperature, threshold)
+    rows = map(episode_row, _run("Calibrating abstention", rollouts, questions, sampling))
+    return fit_answering(list(rows), conditions(config, threshold, temperature))
+
+
+def answer(
+    config: Config,
+    rollouts: Rollouts,
+    questions: Sequence[Question],
+    temperature: float,
+    calibration: Calibration | None,
+) -> list[Episode]:
+    seed = derive_seed(config.seed, "evaluation")
+    sampling = Sampling(seed, temperature, threshold_of(calibration))
+    return _run(f"Answering, {decoding(temperature)}", rollouts, questions, sampling)
 
 
 def evaluate(
@@ -105,19 +149,30 @@ def evaluate(
     questions: Sequence[Question],
     temperature: float,
     calibration: Calibration | None,
-    folder: Path,
-) -> list[Row]:
-    seed = derive_seed(config.seed, "evaluation")
-    sampling = Sampling(seed, temperature, _threshold(calibration))
-    episodes = _run(f"Evaluating, {decoding(temperature)}", rollouts, questions, sampling)
-    rows = [episode_row(episode) for episode in episodes]
-    used = {"temperature": temperature, "threshold": sampling.threshold}
-    write_evaluation(folder, rows, summarize(rows) | used)
-    return rows
+    answering: Answering | None,
+) -> Evaluation:
+    """With the rates of answers and errors, if abstention was fitted for these very settings."""
+    rows = list(map(episode_row, answer(config, rollouts, questions, temperature, calibration)))
+    threshold = threshold_of(calibration)
+    summary = summarize(rows) | {"temperature": temperature, "threshold": threshold}
+    if answering and not answering.difference(conditions(config, threshold, temperature)):
+        summary |= summarize_answers(rows, answering.threshold(config.abstention))
+    return Evaluation(rows, summary)
 
 
-def _threshold(calibration: Calibration | None) -> float:
-    return KEEP_POOL if calibration is None else calibration.threshold
+def _first_searches(
+    config: Config, rollouts: Rollouts, questions: Sequence[Question], temperature: float
+) -> list[Episode]:
+    if config.retrieval.rule == "top_k":
+        return []
+    sampling = Sampling(derive_seed("calibration"), temperature, KEEP_POOL, first_search_only=True)
+    return _run(f"Calibrating, {decoding(temperature)}", rollouts, questions, sampling)
+
+
+def _fit(config: Config, searched: list[Episode]) -> Calibration | None:
+    if config.retrieval.rule == "top_k":
+        return None
+    return fit_threshold(searched, config.retrieval, manifest_of(config))
 
 
 def _run(
@@ -125,7 +180,7 @@ def _run(
 ) -> list[Episode]:
     with stage(name, len(questions)) as advance:
         episodes = episodes_of(rollouts.collect(rollouts.submit(questions, sampling), advance))
-    if all(episode.ending == Ending.PROMPT_TOO_LONG for episode in episodes):
+    if {episode.ending for episode in episodes} == {Ending.PROMPT_TOO_LONG}:
         raise InputError("no prompt leaves room for an answer; raise agent.max_tokens")
     return episodes
 
@@ -133,9 +188,5 @@ def _run(
 def _cached(inputs: Inputs, name: str, *parts: object) -> Path:
     config = inputs.config
     episode = config.protocol, config.agent, config.retrieval.pool_size, config.cluster.precision
-    key = fingerprint(__version__, _index_fingerprint(config), episode, parts)
+    key = fingerprint(__version__, manifest_of(config).fingerprint, episode, parts)
     return Path(config.cache, f"{name}-{key}")
-
-
-def _index_fingerprint(config: Config) -> str:
-    return Index(required(config, "index")).manifest.fingerprint

@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cas_dist.agent import Agent
+from cas_dist.calibration.labels import Labeller
 from cas_dist.codec import Codec
-from cas_dist.config import AgentConfig, ProtocolConfig, RewardConfig
+from cas_dist.config import AgentConfig, Config, ProtocolConfig, RewardConfig
 from cas_dist.data.records import Passage, Question
 from cas_dist.demonstrations import demonstrate
 from cas_dist.episode import Ending, Sampling, Turn
@@ -200,6 +201,7 @@ def test_every_turn_has_a_seed_of_its_own(tokenizer):
 def test_a_long_result_loses_whole_passages_and_coverage_counts_what_was_seen(tokenizer):
     long = Passage("t", "Finda", "word " * 500)
     play = Play(tokenizer, SEARCH, ANSWER, pools=[pool(OTHER, long)], max_tokens=400)
+    asyncio.run(Labeller(Config()).label(play.episode))
     [search] = play.episode.searches
     assert f"{OTHER.text}</information>" in play.episode.text
     assert (search.shown, search.dropped, search.evidence_rank, search.covered) == (1, 1, 1, False)
@@ -232,23 +234,6 @@ def test_a_tool_failure_is_not_a_wrong_answer(tokenizer, delay, cause):
     assert cause in episode.failure
 
 
-def test_only_new_evidence_covers_a_search_and_a_repeat_has_no_label(tokenizer):
-    turns = [SEARCH.replace("Nelo", query) for query in ("Nelo", "nelo!", "Finda", "more")]
-    pools = [pool(PERSON, TOWN, shown=1)] * 2 + [pool(PERSON, OTHER, TOWN), pool(TOWN)]
-    searches = Play(tokenizer, *turns, ANSWER, pools=pools, max_turns=5).episode.searches
-    labels = [(search.labelled, search.evidence_rank) for search in searches]
-    assert labels == [(True, 0), (False, None), (True, 2), (False, None)]
-
-
-@pytest.mark.parametrize(
-    ("gold", "label"), [("galton", (True, 1)), ("Galt", (True, None)), ("yes", (False, None))]
-)
-def test_without_gold_ids_the_answer_as_whole_words_is_the_label(tokenizer, gold, label):
-    question, pools = Question("q", "?", (gold,)), [pool(PERSON, TOWN)]
-    [search] = Play(tokenizer, SEARCH, ANSWER, pools=pools, question=question).episode.searches
-    assert (search.labelled, search.evidence_rank) == label
-
-
 def demonstration(tokenizer, question, gold, found):
     async def tool(query, threshold):
         return found
@@ -261,9 +246,16 @@ def demonstration(tokenizer, question, gold, found):
 
 def test_a_demonstration_follows_the_hops_to_the_answer(tokenizer):
     episode = demonstration(tokenizer, QUESTION, [TOWN, PERSON], pool(OTHER))
-    steps = [(search.query, search.passage_ids) for search in episode.searches]
-    assert steps == [(QUESTION.question, ("p",)), ("Finda", ("t",))]
+    steps = [(search.query, search.passages) for search in episode.searches]
+    assert steps == [(QUESTION.question, (PERSON,)), ("Finda", (TOWN,))]
     assert episode.reward == 1.0
+
+
+def test_a_demonstration_finds_gold_titles_by_searching(tokenizer):
+    question = Question("q", "Is Nelo's town on a river?", ("yes",), gold_titles=("nelo", "Finda"))
+    episode = demonstration(tokenizer, question, [], pool(OTHER, TOWN, PERSON))
+    assert [search.passages for search in episode.searches] == [(PERSON,), (TOWN,)]
+    assert demonstration(tokenizer, question, [], pool(OTHER, TOWN)) is None
 
 
 def test_without_gold_a_demonstration_needs_a_passage_with_the_answer(tokenizer):

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cas_dist.config import SplitsConfig
+from cas_dist.config import Config, SplitsConfig
 from cas_dist.data.readers import read_corpus, read_questions
 from cas_dist.data.records import Passage, Question
-from cas_dist.data.splits import split_questions, training_batches
+from cas_dist.data.splits import divide_calibration, split_questions, training_batches
 from cas_dist.data.tables import write_rows
 from cas_dist.data.world import generate_world
 from cas_dist.errors import InputError
@@ -131,3 +131,42 @@ def test_the_worlds_answers_are_in_their_evidence_unless_it_is_missing():
         assert first.title in question.question
         assert question.answers[0] in last.text
         assert first is last or last.title in first.text
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"gold_titles": ["A", "B"]},
+        {"supporting_facts": [["A", 0], ["B", 2], ["A", 1]]},
+        {"supporting_facts": {"title": ["A", "B", "B"], "sent_id": [0, 1, 2]}},
+        {"metadata": {"supporting_facts": {"title": ["A", "B"], "sent_id": [0, 1]}}},
+    ],
+)
+def test_gold_titles_in_each_layout_survive_being_saved_as_a_split(tmp_path, columns):
+    row = {"question": "Why?", "answer": "So", "data_source": "hotpotqa"}
+    (tmp_path / "q.jsonl").write_text(json.dumps(row | columns))
+    [question] = read_questions(tmp_path / "q.jsonl")
+    assert (question.gold_titles, question.data_source) == (("A", "B"), "hotpotqa")
+    write_rows(tmp_path / "split.jsonl", [question])
+    assert read_questions(tmp_path / "split.jsonl") == [question]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("q.txt", "\ufeffWho, then?\r\n\r\nWhy?\r\n"),
+        ("q.csv", 'My list\nQuestion\n"Who, then?"\n\nWhy?'),
+        ("q.csv", "question\nWho, then?\nWhy?\n"),
+        ("q.csv", "id;question;answer\n1;Who, then?;\n2;Why?;So\n"),
+    ],
+)
+def test_questions_to_ask_need_no_answers(tmp_path, name, text):
+    (tmp_path / name).write_text(text, "utf-8", newline="")
+    questions = read_questions(tmp_path / name, need_answers=False)
+    assert [each.question for each in questions] == ["Who, then?", "Why?"]
+
+
+def test_the_two_calibrations_share_no_question_and_count_a_copy_once():
+    questions = [Question(str(n), f"Why {n % 9}?", ("So",)) for n in range(30)]
+    parts = [[each.question for each in part] for part in divide_calibration(questions, Config())]
+    assert (list(map(len, parts)), len({*parts[0], *parts[1]})) == ([5, 4], 9)

@@ -11,6 +11,7 @@ import pytest
 import torch
 import transformers
 from support import models
+from support.services import serve, word_teacher
 
 from cas_dist.calibration.threshold import fit_threshold, read_calibration
 from cas_dist.cli import main
@@ -126,13 +127,34 @@ def test_a_truncated_or_newer_index_is_refused(folder, tmp_path):
 
 def test_a_calibration_for_other_retrieval_is_refused_by_name(folder, tmp_path):
     manifest, path = Index(folder).manifest, tmp_path / "calibration.json"
-    write_record(path, fit_threshold([], CONFIG, manifest.fingerprint))
+    write_record(path, fit_threshold([], CONFIG, manifest))
     assert read_calibration(path, CONFIG, manifest).threshold == 1.0
     with pytest.raises(InputError, match="another index"):
+        read_calibration(path, CONFIG, replace(manifest, corpus="other"))
+    with pytest.raises(InputError, match="with the encoder .*, not other"):
         read_calibration(path, CONFIG, replace(manifest, encoder="other"))
-    for name, value in {"pool_size": 20, "temperature": 0.1, "alpha": 0.1}.items():
+    others = {"pool_size": 20, "temperature": 0.1, "alpha": 0.1}
+    for name, value in (others | {"rule": "lac", "guarantee": "marginal"}).items():
         with pytest.raises(InputError, match=f"retrieval.{name}="):
             read_calibration(path, replace(CONFIG, **{name: value}), manifest)
+
+
+def test_a_calibration_of_release_0_1_opens(folder, tmp_path):
+    manifest, path = Index(folder).manifest, tmp_path / "calibration.json"
+    stored = {"format": 1, "threshold": 0.76, "n": 198, "alpha": 0.05, "pool_size": 10}
+    path.write_text(json.dumps(stored | {"index": manifest.fingerprint, "temperature": 0.01}))
+    assert read_calibration(path, CONFIG, manifest).threshold == 0.76
+
+
+def test_cas_calibrate_with_a_teacher(folder, tmp_path):
+    command = ["calibrate", f"index={folder}", f"questions={folder.parent}/questions.jsonl"]
+    command += [f"out={tmp_path}/out.json", f"cache={tmp_path}", "retrieval.rule=lac"]
+    with serve(word_teacher) as server:
+        teacher = [f"teacher.url={server.url}", "teacher.model=m", "labels.source=teacher"]
+        assert main([*command, *teacher]) == 0
+    report = json.loads((tmp_path / "out.json").read_text())
+    assert report["label_sources"] == {"teacher": len(QUESTIONS) - report["held_out"]}
+    assert report["coverage"] > 0.85
 
 
 def test_cas_calibrate(folder, tmp_path, capsys):
@@ -146,5 +168,7 @@ def test_cas_calibrate(folder, tmp_path, capsys):
 
     assert main([*command, f"out={out}", "retrieval.alpha=0.001"]) == 1
     assert "needs 999 calibration searches" in capsys.readouterr().err
+    assert main([*command, f"out={out}", "retrieval.guarantee=marginal"]) == 1
+    assert "highest marginal coverage within reach is" in capsys.readouterr().err
     assert main([*command, f"out={questions}"]) == 1
     assert json.loads(out.read_text()) == report

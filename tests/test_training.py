@@ -1,6 +1,7 @@
 """Whole runs of the real program, on two of each kind of actor, with a small random model."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -11,14 +12,18 @@ import pytest
 import ray
 from support import models, reference
 
+from cas_dist.cli import main
 from cas_dist.cluster.actors import require_gpus, start_retrieval, start_shards
 from cas_dist.cluster.connection import ray_session
 from cas_dist.config import ClusterConfig
 from cas_dist.config.loading import load_config
 from cas_dist.data.readers import read_questions
+from cas_dist.data.tables import write_rows
+from cas_dist.data.world import generate_world
 from cas_dist.errors import InputError, RunError
 
 STEPS, QUESTIONS, GROUP = 3, 7, 4
+SMALL = ("cluster.cpu_cache_gib=1", "cluster.precision=fp32")
 
 
 def cas(*arguments):
@@ -47,7 +52,7 @@ def settings(tmp_path_factory, tokenizer, tiny_encoder):
         *("splits.test=33", "splits.calibration=120", "agent.turn_tokens=64", f"steps={STEPS}"),
         *(f"grpo.questions_per_step={QUESTIONS}", f"grpo.group_size={GROUP}"),
         *("grpo.questions_per_update=4", "grpo.learning_rate=1e-4", "grpo.temperature=0.8"),
-        *("cluster.cpu_cache_gib=1", "cluster.precision=fp32"),
+        *SMALL,
     ]
 
 
@@ -89,6 +94,22 @@ def test_aci_weighs_by_its_threshold_and_follows_its_recurrence(run, metrics):
         alpha += 0.1 * (0.25 - np.mean(flagged))
 
 
+def test_the_retrieval_threshold_is_tracked_and_then_refitted_for_the_export(run, metrics):
+    alpha = 0.2
+    for logged in metrics:
+        assert logged["retrieval_alpha"] == pytest.approx(alpha)
+        assert 1 - logged["coverage"] <= logged["retrieval_error"] + 1e-9
+        alpha += 0.02 * (0.2 - logged["retrieval_error"])
+    assert len({logged["retrieval_threshold"] for logged in metrics}) > 1
+    exported, after = (
+        read(run / "model/calibration.json"),
+        read(run / "evaluation/after-t0/summary.json"),
+    )
+    assert exported["threshold"] == after["threshold"]
+    assert exported["label_sources"] == {"gold_ids": 60}
+    assert read(run / "model/abstention.json")["questions"] == 60
+
+
 def test_evaluation_has_a_row_for_each_question_in_order_and_they_give_the_summary(run):
     ids = [question.id for question in read_questions(run / "splits/test.jsonl")]
     [outcome] = read(run / "summary.json")["outcomes"]
@@ -111,6 +132,60 @@ def test_the_export_is_the_trained_model_and_cas_eval_repeats_its_evaluation(run
     again = rows(tmp_path / "out/episodes.parquet")
     first = rows(run / "evaluation/after-t0/episodes.parquet")
     assert [row["text"] for row in again] == [row["text"] for row in first]
+
+
+def test_cas_ask_answers_above_its_threshold_and_abstains_below(run, tmp_path):
+    episodes = rows(run / "evaluation/after-t0/episodes.parquet")
+    confidences = [np.exp(-row["score"]) if row["answer"] else 0 for row in episodes]
+    threshold = np.mean(np.sort(confidences)[[19, 20]])
+    # This model is too poor to promise anything, so it is given the record of a good one.
+    model = shutil.copytree(run / "model", tmp_path / "model")
+    record = read(model / "abstention.json")
+    record["abstention"]["cutoffs"] = [{"threshold": threshold, "answered": 50, "wrong": 1}]
+    (model / "abstention.json").write_text(json.dumps(record))
+    (tmp_path / "asked.txt").write_text("\n".join(row["question"] for row in episodes))
+
+    files = f"questions={tmp_path}/asked.txt", f"out={tmp_path}/replies.jsonl"
+    printed = cas("ask", f"model={model}", *files, *SMALL)
+    assert "at most 20% of the answers given are wrong" in printed
+    replies = [json.loads(line) for line in (tmp_path / "replies.jsonl").read_text().splitlines()]
+    assert {reply["answer"] is None for reply in replies} == {True, False}
+    for reply, row, confidence in zip(replies, episodes, confidences, strict=True):
+        assert reply["confidence"] == pytest.approx(confidence, abs=1e-4)
+        assert reply["answer"] == (row["answer"] if confidence > threshold else None)
+        shown = {id for search in row["searches"] for id in search["shown"]}
+        assert {passage["id"] for passage in reply["passages"]} == shown
+
+
+def test_after_the_corpus_changes_cas_ask_refuses_until_cas_calibrate_refits(run, tmp_path, capsys):
+    copy = shutil.copytree(run, tmp_path / "run")
+    passages, questions = generate_world(300)
+    write_rows(corpus := tmp_path / "corpus.jsonl", passages[5:])
+    write_rows(tmp_path / "all.jsonl", questions)
+    asked = ["ask", f"run={copy}", "If x=1, where was Nelo born?", f"cache={tmp_path}"]
+    for change, cause in (
+        (f"corpus={corpus}", "run `cas calibrate`"),
+        ("retrieval.pool_size=5", "retrieval.pool_size=10, not 5"),
+        ("agent.max_turns=9", "another agent.max_turns"),
+    ):
+        assert main([*asked, change]) == 1
+        assert cause in capsys.readouterr().err
+
+    changed = f"corpus={corpus}", f"questions={tmp_path}/all.jsonl", f"cache={tmp_path}"
+    printed = cas("calibrate", f"run={copy}", *changed, "retrieval.rule=lac", *SMALL)
+    held_out = sum(
+        len(read_questions(run / f"splits/{n}.jsonl")) for n in ("calibration", "validation")
+    )
+    assert f"Leaving out {len(questions) - held_out} questions" in printed
+    old, new = (read(folder / "model/calibration.json") for folder in (run, copy))
+    assert (new["rule"], new["encoder"]) == ("lac", old["encoder"])
+    assert new["index"] != old["index"]
+    assert read(copy / "model/abstention.json")["conditions"]["index"] == new["index"]
+
+    lines = cas(*asked, *SMALL).splitlines()
+    assert lines[0] == "Question: If x=1, where was Nelo born?"
+    assert lines[-2].startswith("No promise on answers")
+    assert "the first search shows evidence at least 80% of the time" in lines[-1]
 
 
 def test_another_run_reuses_the_stages_and_the_splits(run, settings, tmp_path):

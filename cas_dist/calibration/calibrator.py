@@ -4,32 +4,48 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cas_dist.config import AciConfig
-from cas_dist.conformal import AdaptiveThreshold
+from cas_dist.config import AciConfig, RetrievalConfig
+from cas_dist.conformal import AdaptiveThreshold, Judgement, ThresholdTracker
+
+Figures = dict[str, float | None]
 
 
 class Calibrator:
-    def __init__(self, config: AciConfig, seed: int) -> None:
-        self._config = config
+    def __init__(self, aci: AciConfig, retrieval: RetrievalConfig, seed: int) -> None:
+        self._config, self._retrieval, self._seed = aci, retrieval, seed
         self._aci = AdaptiveThreshold(
-            config.target, config.gamma, config.window, seed, config.smoothing, config.clip
+            aci.target, aci.gamma, aci.window, seed, aci.smoothing, aci.clip
         )
 
-    def start(self, threshold: float, scores: Sequence[float]) -> None:
-        """Begin from the initial policy's q̂, and its scores on the calibration questions."""
-        self._threshold = threshold
-        self._aci.remember(scores)
+    def start(self, evidence_scores: Sequence[float], answer_scores: Sequence[float]) -> None:
+        """Begin from the initial policy's scores on the calibration questions."""
+        retrieval = self._retrieval
+        window = max(retrieval.window, len(evidence_scores) + 1)
+        self._tracker = ThresholdTracker(
+            evidence_scores, retrieval.alpha, retrieval.gamma, window, self._seed
+        )
+        self._aci.remember(answer_scores)
 
     def threshold(self) -> float:
-        return self._threshold
+        """The q̂ for the next step."""
+        return self._tracker.threshold
 
-    def weigh(self, scores: Sequence[float]) -> tuple[list[float], dict[str, float | None]]:
+    def track(self, scores: Sequence[float]) -> Figures:
+        """Move q̂ by the evidence scores of a step's searches."""
+        tracking = self._retrieval.track and scores
+        return _figures("retrieval", self._tracker.update(scores) if tracking else None)
+
+    def weigh(self, scores: Sequence[float]) -> tuple[list[float], Figures]:
         """A weight for each of a step's episodes, and the step's ACI figures."""
         if not self._config.enabled or not scores:
-            return [1.0] * len(scores), dict.fromkeys(("aci_alpha", "aci_threshold", "aci_error"))
+            return [1.0] * len(scores), _figures("aci", None) | {"aci_threshold": None}
         judgement = self._aci.judge(scores)
-        return np.where(judgement.flagged, self._config.flagged_weight, 1.0).tolist(), {
-            "aci_alpha": judgement.alpha,
-            "aci_threshold": judgement.threshold,
-            "aci_error": float(judgement.flagged.mean()),
-        }
+        weights = np.where(judgement.flagged, self._config.flagged_weight, 1.0).tolist()
+        return weights, _figures("aci", judgement) | {"aci_threshold": judgement.threshold}
+
+
+def _figures(name: str, judgement: Judgement | None) -> Figures:
+    return {
+        f"{name}_alpha": judgement.alpha if judgement else None,
+        f"{name}_error": float(judgement.flagged.mean()) if judgement else None,
+    }

@@ -61,7 +61,7 @@ def start_retrieval(config: Config, shards: Sequence[Actor]) -> Actor:
 
 
 def start_calibrator(config: Config) -> Actor:
-    return _start(Calibrator, config.aci, config.seed, num_cpus=0)
+    return _start(Calibrator, config.aci, config.retrieval, config.seed, num_cpus=0)
 
 
 def require_visible(folder: Path, actors: Sequence[Actor]) -> None:

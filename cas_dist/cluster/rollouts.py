@@ -9,8 +9,7 @@ import ray
 from cas_dist.cluster.actors import start_retrieval, start_shards, start_workers
 from cas_dist.config import Config
 from cas_dist.data.records import Question
-from cas_dist.episode import Episode, Group, Sampling, episodes_of
-from cas_dist.errors import RunError
+from cas_dist.episode import Episode, Group, Sampling, episodes_of, require_few_failures
 
 Pending = list["ray.ObjectRef[Group]"]
 
@@ -42,7 +41,7 @@ class Rollouts:
         for reference in pending:
             groups.append(ray.get(reference))
             advance(1)
-        require_working_tool(episodes_of(groups), self._config.tool.max_failure_rate)
+        require_few_failures(episodes_of(groups), self._config)
         return groups
 
     def demonstrate(self, questions: Sequence[Question]) -> list[Episode]:
@@ -57,11 +56,3 @@ class Rollouts:
     def load(self, update: Any) -> float:
         """Wait until every engine has proved that it holds the update. Return the worst gap."""
         return float(max(ray.get([worker.load.remote(update) for worker in self._workers])))
-
-
-def require_working_tool(episodes: Sequence[Episode], max_failure_rate: float) -> None:
-    failures = [episode.failure for episode in episodes if episode.failure]
-    if len(failures) > max_failure_rate * len(episodes):
-        raise RunError(
-            f"the search tool failed in {len(failures)} of {len(episodes)} episodes: {failures[0]}"
-        )

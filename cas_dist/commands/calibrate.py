@@ -1,61 +1,95 @@
-"""`cas calibrate`: each question is its own query, and a third are held out to check the fit."""
+"""`cas calibrate`: both thresholds of a trained agent, or q̂ for an index alone."""
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import asdict
 
-from cas_dist.calibration.threshold import Calibration, fit_threshold
-from cas_dist.config import RetrievalConfig
+from cas_dist.calibration.direct import DirectSearcher
+from cas_dist.calibration.promises import answer_promise, evidence_promise
+from cas_dist.calibration.threshold import Calibration, fit_threshold, require_reachable
+from cas_dist.config import Config
 from cas_dist.config.loading import load_config, required
+from cas_dist.conformal import KEEP_POOL
 from cas_dist.data.readers import read_questions
 from cas_dist.data.records import Question
-from cas_dist.data.splits import hold_out_a_third
-from cas_dist.display import coverage_line, say, stage
-from cas_dist.episode import Search
+from cas_dist.data.splits import divide_calibration, hold_out_a_third, without
+from cas_dist.display import coverage_line, say
 from cas_dist.errors import InputError
-from cas_dist.evaluation.metrics import search_row, summarize_searches
-from cas_dist.retrieval.index import open_index
-from cas_dist.retrieval.service import KEEP_POOL, local_service, passages_to_show
+from cas_dist.evaluation.metrics import Row, Summary, episode_row, summarize
+from cas_dist.inputs import check_agent, load_questions, with_index_folder
+from cas_dist.retrieval.index import manifest_of, open_index
+from cas_dist.runs.export import export_settings, export_thresholds, exported_config
+from cas_dist.runs.folder import RunFolder
 from cas_dist.storage import read_record, write_json
-from cas_dist.tools.search import record_search
+
+REPORTED = ("labelled_share", "pool_recall", "coverage", "marginal_coverage", "saw_all_evidence")
 
 
 def run(overrides: Sequence[str]) -> None:
     config = load_config(overrides)
-    retrieval, folder, out = config.retrieval, required(config, "index"), required(config, "out")
-    if retrieval.rule == "top_k":
+    if config.run is None:
+        _calibrate_index(config)
+    else:
+        _calibrate_run(with_index_folder(exported_config(overrides, "calibration")))
+
+
+def _calibrate_run(config: Config) -> None:
+    run = RunFolder(required(config, "run"))
+    if config.out or config.model != str(run.model.resolve()):
+        raise InputError("run= refits its own model folder, and takes neither out= nor model=")
+    given = load_questions(config)
+    used = [each for name in ("train", "test") for each in read_questions(run.split(name))]
+    if not (questions := without(given, used)):
+        raise InputError("all these questions are in the run's training or test split")
+    if left_out := len(given) - len(questions):
+        say(f"Leaving out {left_out:,} questions that are in the run's training or test split")
+    for_threshold, for_answers = divide_calibration(questions, config)
+    passages = check_agent(config, questions)
+
+    from cas_dist import stages
+
+    with stages.inference(config, passages) as rollouts:
+        temperature = config.evaluation.temperatures[0]
+        calibration = stages.calibrate(config, rollouts, for_threshold, temperature)
+        require_reachable(calibration)
+        answering = stages.calibrate_answers(config, rollouts, for_answers, calibration)
+    export_thresholds(run.model, calibration, answering)
+    export_settings(run.model, config)
+    say(answer_promise(answering, config.abstention))
+    say(evidence_promise(calibration))
+
+
+def _calibrate_index(config: Config) -> None:
+    """Each question is its own query, and a third are held out to check the fit."""
+    folder, out = required(config, "index"), required(config, "out")
+    if config.retrieval.rule == "top_k":
         raise InputError("retrieval.rule=top_k has no threshold to calibrate")
     if out.exists():
         read_record(out, Calibration)  # an older one may be overwritten, and nothing else
-    manifest = open_index(folder, config.corpus, config.encoder).manifest
+    open_index(folder, config.corpus, config.encoder)
     fitting, held_out = hold_out_a_third(read_questions(required(config, "questions")))
 
-    searches = asyncio.run(_search(folder, retrieval, fitting + held_out))
-    calibration = fit_threshold(searches[: len(fitting)], retrieval, manifest.fingerprint)
-    if calibration.shortfall:
-        raise InputError(calibration.shortfall)
-    served = [
-        replace(each, shown=passages_to_show(each.similarities, retrieval, calibration.threshold))
-        for each in searches[len(fitting) :]
-    ]
-    checked = summarize_searches([search_row(search) for search in served])
-
-    report = checked | {"mean_passages": checked["passages_per_search"], "held_out": len(served)}
-    del report["passages_per_search"]
-    write_json(out, asdict(calibration) | report)
+    calibration, rows = asyncio.run(_fit_and_check(config, fitting, held_out))
+    checked = _report(rows)
+    sources = sorted({row["data_source"] for row in rows})
+    parts = {name: _report([row for row in rows if row["data_source"] == name]) for name in sources}
+    write_json(out, asdict(calibration) | checked | {"by_data_source": parts})
     say(f"Threshold {calibration.threshold:.4f}, from {calibration.n} searches, is in {out}")
-    say(f"On {len(served)} held-out questions: {coverage_line(checked)}")
+    say(f"On {len(rows)} held-out questions: {coverage_line(summarize(rows))}")
 
 
-async def _search(folder: Path, config: RetrievalConfig, questions: list[Question]) -> list[Search]:
-    with stage("Searching", len(questions)) as advance:
-        service = local_service(folder, config)
-        await service.check()
+async def _fit_and_check(
+    config: Config, fitting: list[Question], held_out: list[Question]
+) -> tuple[Calibration, list[Row]]:
+    searcher = DirectSearcher(config)
+    episodes = await searcher.search(fitting, KEEP_POOL)
+    calibration = fit_threshold(episodes, config.retrieval, manifest_of(config))
+    require_reachable(calibration)
+    episodes = await searcher.search(held_out, calibration.threshold)
+    return calibration, [episode_row(episode) for episode in episodes]
 
-        async def search(question: Question) -> Search:
-            pool = await service.search(question.question, KEEP_POOL)
-            advance(1)
-            return record_search(question, [], question.question, pool, pool.shown)
 
-        return await asyncio.gather(*map(search, questions))
+def _report(rows: list[Row]) -> Summary:
+    summary = summarize(rows)
+    report = {name: summary[name] for name in REPORTED}
+    return report | {"mean_passages": summary["passages_per_search"], "held_out": len(rows)}

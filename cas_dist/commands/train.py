@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from cas_dist.calibration.promises import answer_promise
 from cas_dist.config.loading import load_config, required
-from cas_dist.display import coverage_line, decoding, percent, say
+from cas_dist.display import answers_line, coverage_line, decoding, percent, say
 from cas_dist.inputs import training_inputs
+from cas_dist.runs.export import exported_answering
 from cas_dist.runs.folder import RunFolder
 
 
@@ -21,7 +23,7 @@ def run(overrides: Sequence[str]) -> None:
     folder.write_summary({"finished": True, "outcomes": [asdict(each) for each in outcomes]})
 
     retrieval = inputs.config.retrieval
-    target = f" (target {1 - retrieval.alpha:.1%})" if retrieval.rule == "aps" else ""
+    target = f" (target {1 - retrieval.alpha:.1%})" if retrieval.rule != "top_k" else ""
     for outcome in outcomes:
         gain = outcome.gain
         say(
@@ -30,6 +32,8 @@ def run(overrides: Sequence[str]) -> None:
             f"{percent(outcome.after['exact_match'])} after ({100 * gain.mean:+.1f} points, "
             f"95% interval {100 * gain.low:+.1f} to {100 * gain.high:+.1f})\n"
             f"  First searches{target}: {coverage_line(outcome.after, 'first_search_')}\n"
-            f"  All searches: {coverage_line(outcome.after)}"
+            f"  All searches: {coverage_line(outcome.after)}\n"
+            f"{answers_line(outcome.after)}".rstrip()
         )
-    say(f"\nModel: {folder.model}")
+    say(f"\n{answer_promise(exported_answering(folder.model), inputs.config.abstention)}")
+    say(f"Model: {folder.model}")

@@ -52,6 +52,12 @@ def required(config: Config, setting: str) -> Path:
     return Path(value)
 
 
+def is_override(argument: str) -> bool:
+    """A sentence with `=` in it is not one, while a misspelt setting is."""
+    name, equals, _ = argument.lstrip("+").partition("=")
+    return bool(equals) and (name in dict(_settings()) or len(argument.split()) == 1)
+
+
 def _settings(section: Any = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for each in fields(section):
         if is_dataclass(each.type):
@@ -87,7 +93,7 @@ def _describe(error: ValidationError) -> str:
     first = error.errors()[0]
     name = ".".join(str(part) for part in first["loc"][:2])
     if first["type"] == "value_error":
-        return f"{name or 'protocol'}: {first['ctx']['error']}"
+        return f"{name}: {first['ctx']['error']}".removeprefix(": ")
     return f"{name}={first['input']}: {first['msg'].lower()}"
 
 

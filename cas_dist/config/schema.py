@@ -1,5 +1,6 @@
 """The settings, each documented where it is declared."""
 
+import re
 from dataclasses import field
 from typing import Annotated, Literal
 
@@ -87,16 +88,30 @@ class RewardConfig:
 class RetrievalConfig:
     """How passages are found, and how many are shown."""
 
-    rule: Literal["aps", "top_k"] = "aps"
-    """`aps` shows a calibrated number of passages, `top_k` a fixed one."""
+    rule: Literal["aps", "aps_inclusive", "lac", "top_k"] = "aps"
+    """`top_k` shows a fixed number of passages, and the others a calibrated one."""
+    guarantee: Literal["conditional", "marginal"] = "conditional"
+    """Whether `alpha` is a share of the searches whose pool holds the evidence, or of all."""
     alpha: Level = 0.05
-    """The share of searches that may hide evidence that their pool holds."""
+    """The share of searches that may fail to show evidence."""
     pool_size: Annotated[int, Field(ge=1, le=1000)] = 10
     """Candidates fetched for each search."""
     temperature: PositiveFloat = 0.01
     """Of the softmax that turns a pool's similarities into probabilities."""
     top_k: PositiveInt = 3
     """Passages shown under `rule=top_k`."""
+    min_passages: PositiveInt = 1
+    """The fewest that a calibrated rule shows."""
+    calibration_questions: PositiveInt | None = None
+    """How many calibration questions fit q̂; by default half. The others fit abstention."""
+    track: bool = True
+    """Move q̂ after each training step, by the policy's own searches."""
+    gamma: Annotated[float, Field(gt=0, le=1)] = 0.02
+    """The step size of that tracking."""
+    window: PositiveInt = 2000
+    """How many recent searches the tracked q̂ is a quantile of."""
+    refit: bool = True
+    """Fit q̂ again for each evaluation and the export. When off, they use the initial policy's."""
     shards: PositiveInt = 1
     """FAISS actors. Any number can serve any index."""
     batch_size: PositiveInt = 256
@@ -109,6 +124,61 @@ class RetrievalConfig:
     def __post_init__(self) -> None:
         if self.rule == "top_k" and self.top_k > self.pool_size:
             raise ValueError("top_k cannot be more than pool_size")
+        if self.rule != "top_k" and self.min_passages > self.pool_size:
+            raise ValueError("min_passages cannot be more than pool_size")
+
+
+@dataclass(frozen=True, config=STRICT)
+class LabelsConfig:
+    """How evidence is recognised."""
+
+    source: Literal["auto", "gold_ids", "gold_titles", "teacher", "answer"] = "auto"
+    """`auto` takes the first of the others that a question has."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class EndpointConfig:
+    """An outside service. Its key is never a setting."""
+
+    url: str | None = None
+    """The base address."""
+    timeout_s: PositiveFloat = 60.0
+    """Of one attempt."""
+    retries: Annotated[int, Field(ge=0, le=10)] = 3
+    """Further attempts after a timeout, a rate limit or a server's error."""
+    concurrency: Annotated[int, Field(ge=1, le=100)] = 16
+    """The most requests in flight from one process."""
+
+    def __post_init__(self) -> None:
+        if self.url is not None and not re.fullmatch(r"https?://[^\s@?#/][^\s@?#]*", self.url):
+            raise ValueError("url must be http(s)://host/path, with no password or query in it")
+
+
+@dataclass(frozen=True, config=STRICT)
+class TeacherConfig(EndpointConfig):
+    """An OpenAI-compatible model that labels evidence. `url` turns it on, and ends in `/v1`."""
+
+    model: str | None = None
+    """Its name at that endpoint."""
+    temperature: NonNegativeFloat | None = 0.0
+    """`null` sends none, for models that refuse one."""
+    max_failure_rate: Share = 0.1
+    """The run stops when a larger share of a batch's episodes could not be labelled."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.url is None) != (self.model is None):
+            raise ValueError("url and model are needed together")
+
+
+@dataclass(frozen=True, config=STRICT)
+class AbstentionConfig:
+    """The promise on answers. Both values can change after calibration."""
+
+    max_error: Level = 0.2
+    """The share of the answers given that may be wrong."""
+    delta: Level = 0.1
+    """The chance that the calibration questions mislead, so that the promise is false."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -212,7 +282,7 @@ class EvaluationConfig:
     """Scoring on held-out questions."""
 
     temperatures: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (0.0,)
-    """One evaluation at each; 0 is greedy. The exported threshold is fitted at the first."""
+    """One evaluation at each; 0 is greedy. An exported model is calibrated at the first."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -254,9 +324,9 @@ class Config:
     run: str | None = None
     """The run folder. By default a new one under `runs/`."""
     out: str | None = None
-    """Where `cas calibrate` and `cas eval` write."""
+    """Where `cas calibrate`, `cas eval` and `cas ask` write."""
     cache: str = "runs/cache"
-    """Where indexes, warm starts and first calibrations are kept for other runs."""
+    """Where indexes, warm starts, first calibrations and services' replies are kept."""
     steps: PositiveInt | None = None
     """By default, one pass over the training questions."""
     seed: NonNegativeInt = 0
@@ -267,6 +337,9 @@ class Config:
     tool: ToolConfig = field(default_factory=ToolConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
     retrieval: RetrievalConfig = field(default_factory=RetrievalConfig)
+    labels: LabelsConfig = field(default_factory=LabelsConfig)
+    teacher: TeacherConfig = field(default_factory=TeacherConfig)
+    abstention: AbstentionConfig = field(default_factory=AbstentionConfig)
     aci: AciConfig = field(default_factory=AciConfig)
     grpo: GrpoConfig = field(default_factory=GrpoConfig)
     warm_start: WarmStartConfig = field(default_factory=WarmStartConfig)
@@ -274,3 +347,7 @@ class Config:
     splits: SplitsConfig = field(default_factory=SplitsConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
+
+    def __post_init__(self) -> None:
+        if self.labels.source == "teacher" and self.teacher.url is None:
+            raise ValueError("labels.source=teacher needs teacher.url and teacher.model")

@@ -18,7 +18,8 @@ class AdaptiveThreshold:
     """Flags the highest scores, steering its level so that a `target` share is flagged.
 
     Without `smoothing` and `clip`, the mean of T batches' flagged shares is within
-    (max(target, 1 − target) + gamma) / (gamma T) of the target, whatever the scores are.
+    (max(target, 1 − target) + gamma) / (gamma T) of the target, for any finite scores.
+    An infinite score is always flagged.
     """
 
     def __init__(
@@ -40,6 +41,11 @@ class AdaptiveThreshold:
         self._random = np.random.default_rng(seed)
         self._window = np.empty((0, 2))  # a score, and the draw that orders it among equals
 
+    @property
+    def threshold(self) -> float:
+        """The one that will judge the next batch."""
+        return self._threshold()[0]
+
     def remember(self, scores: ArrayLike) -> None:
         """Add scores to the window without judging them."""
         self._extend(self._with_draws(scores))
@@ -49,6 +55,7 @@ class AdaptiveThreshold:
         batch = self._with_draws(scores)
         threshold, draw = self._threshold()
         flagged = (batch[:, 0] > threshold) | ((batch[:, 0] == threshold) & (batch[:, 1] > draw))
+        flagged |= batch[:, 0] == math.inf
         judgement = Judgement(flagged, self.alpha, threshold)
         if len(batch):
             self._error += self._smoothing * (float(flagged.mean()) - self._error)
@@ -64,7 +71,8 @@ class AdaptiveThreshold:
         if self.alpha <= 0 or not len(self._window):
             return math.inf, 1.0
         order = np.lexsort((self._window[:, 1], self._window[:, 0]))
-        score, draw = self._window[order[math.ceil((1 - self.alpha) * len(order)) - 1]]
+        rank = math.ceil(round((1 - self.alpha) * len(order), 9))  # 10 × (1 − 0.7) is not above 3
+        score, draw = self._window[order[max(rank, 1) - 1]]
         return float(score), float(draw)
 
     def _with_draws(self, scores: ArrayLike) -> NDArray[np.float64]:

@@ -1,16 +1,81 @@
-"""Adaptive prediction sets (APS) over a pool of passages in score order."""
+"""Which passages of a pool to show, and the threshold that makes them hold the evidence."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
+from cas_dist.conformal.quantile import conformal_quantile, shortfall
 
-def aps_scores(similarities: ArrayLike, temperature: float) -> NDArray[np.float64]:
-    """For each passage, the probability mass of those ranked above it."""
-    mass = softmax(np.asarray(similarities, dtype=float) / temperature)
-    return np.concatenate(([0.0], np.cumsum(mass[:-1]))).clip(max=1.0)
+Rule = Literal["aps", "aps_inclusive", "lac", "top_k"]
+Guarantee = Literal["conditional", "marginal"]
+
+# A pool's similarities, best first, and the rank from 0 of its first evidence, if it has any.
+Example = tuple[ArrayLike, int | None]
+
+KEEP_POOL = 1.0  # no score is higher
 
 
-def aps_set_size(similarities: ArrayLike, temperature: float, threshold: float) -> int:
-    """How many passages to show: those that score at most `threshold`, and at least one."""
-    return max(1, int((aps_scores(similarities, temperature) <= threshold).sum()))
+@dataclass(frozen=True)
+class SetRule:
+    """Shows the first passages of a pool. Calibration and serving must use equal rules and pools.
+
+    A `conditional` guarantee is for pools that hold the evidence, a `marginal` one for all pools.
+    """
+
+    name: Rule = "aps"
+    guarantee: Guarantee = "conditional"
+    temperature: float = 0.01
+    min_size: int = 1
+    top_k: int = 3
+
+    def __post_init__(self) -> None:
+        for value, kind in ((self.name, Rule), (self.guarantee, Guarantee)):
+            if value not in get_args(kind):
+                raise ValueError(f"{value!r} is not one of {', '.join(get_args(kind))}")
+        if not self.temperature > 0:
+            raise ValueError(f"the temperature must be positive, not {self.temperature}")
+
+    def scores(self, similarities: ArrayLike) -> NDArray[np.float64]:
+        """A score for each passage. They lie in [0, 1] and never fall along the pool."""
+        if self.name == "top_k":
+            raise ValueError("top_k has no scores, and needs no threshold")
+        values = np.asarray(similarities, dtype=float)
+        if values.ndim != 1 or not np.isfinite(values).all() or (np.diff(values) > 0).any():
+            raise ValueError("a pool is a list of finite similarities, the highest first")
+        if not len(values):
+            return values
+        mass: NDArray[np.float64] = softmax(values / self.temperature)
+        if self.name == "lac":
+            return 1 - mass
+        through = np.cumsum(mass).clip(max=1.0)
+        return through if self.name == "aps_inclusive" else np.append(0.0, through[:-1])
+
+    def size(self, similarities: ArrayLike, threshold: float = KEEP_POOL) -> int:
+        """How many passages to show."""
+        if self.name == "top_k":
+            return min(self.top_k, np.size(similarities))
+        scores = self.scores(similarities)
+        shown = int((scores <= threshold).sum())
+        if self.name == "aps_inclusive":  # it rounds up, to the passage that reaches the threshold
+            shown = max(shown, int((scores < threshold).sum()) + 1)
+        return min(max(shown, self.min_size), len(scores))
+
+    def evidence_scores(self, examples: Iterable[Example]) -> list[float]:
+        """The threshold that each example needs. No threshold makes up for a pool's miss."""
+        return [
+            math.inf if rank is None else float(self.scores(similarities)[rank])
+            for similarities, rank in examples
+            if rank is not None or self.guarantee == "marginal"
+        ]
+
+    def fit(self, examples: Iterable[Example], alpha: float) -> float:
+        """The threshold for coverage 1 − alpha. Raises ValueError if the examples give none."""
+        scores = self.evidence_scores(examples)
+        if reason := shortfall(alpha, len(scores), scores.count(math.inf)):
+            raise ValueError(reason)
+        return conformal_quantile(scores, alpha)

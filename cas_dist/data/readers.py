@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,19 +20,20 @@ QUOTED_LIST = re.compile(r"""\[\s*(["'].*["']\s*)?\]""", re.DOTALL)
 Record = TypeVar("Record", Question, Passage)
 
 
-def read_questions(path: Path) -> list[Question]:
-    return list(_read(path, QUESTION, _question))
+def read_questions(path: Path, need_answers: bool = True) -> list[Question]:
+    rows = read_rows(path, QUESTION, min_columns=2 if need_answers else 1)
+    return list(_read(path, rows, partial(_question, need_answers=need_answers)))
 
 
 def read_corpus(path: Path) -> Iterator[Passage]:
-    return _read(path, TEXT, _passage)
+    return _read(path, read_rows(path, TEXT), _passage)
 
 
 def _read(
-    path: Path, key_columns: Sequence[str], build: Callable[[str, Row], Record]
+    path: Path, rows: Iterator[tuple[str, Row]], build: Callable[[str, Row], Record]
 ) -> Iterator[Record]:
     ids: set[str] = set()
-    for place, row in read_rows(path, key_columns):
+    for place, row in rows:
         try:
             record = build(_text(_first(row, ID)) or str(len(ids)), row)
         except ValueError as error:
@@ -44,14 +46,29 @@ def _read(
         raise InputError(f"{path} has no rows")
 
 
-def _question(id: str, row: Row) -> Question:
+def _question(id: str, row: Row, need_answers: bool) -> Question:
     answers = _texts(_first(row, ANSWERS)) or _texts(_verl_answers(row))
     text = _required_text(row, QUESTION)
-    if not answers:
+    if need_answers and not answers:
         raise ValueError(_missing(row, ANSWERS))
     messages = row.get("prompt")
     prompt = tuple(messages) if isinstance(messages, list) else ()
-    return Question(id, text, answers, _texts(row.get("gold_passage_ids")), prompt)
+    ids, source = _texts(row.get("gold_passage_ids")), _text(row.get("data_source"))
+    return Question(id, text, answers, ids, prompt, _gold_titles(row), source)
+
+
+def _gold_titles(row: Row) -> tuple[str, ...]:
+    """HotpotQA pairs each title with a sentence number. Its hub copies keep two lists instead."""
+    metadata = row.get("metadata")
+    facts = (metadata if isinstance(metadata, dict) else {}).get("supporting_facts")
+    facts = row.get("supporting_facts") or facts
+    if isinstance(facts, dict):
+        facts = facts.get("title")
+    elif isinstance(facts, list):
+        facts = [fact[0] for fact in facts if isinstance(fact, list) and fact]
+    else:
+        facts = None
+    return tuple(dict.fromkeys(_texts(row.get("gold_titles")) or _texts(facts)))
 
 
 def _verl_answers(row: Row) -> Any:

@@ -1,5 +1,6 @@
 """A question, a passage, and when the one is evidence for the other."""
 
+import html
 from dataclasses import dataclass
 
 from cas_dist.rewards import mentions, normalize
@@ -19,17 +20,18 @@ class Question:
     answers: tuple[str, ...]
     gold_passage_ids: tuple[str, ...] = ()
     prompt: tuple[dict[str, str], ...] = ()  # ready-made chat messages, as in verl's files
+    gold_titles: tuple[str, ...] = ()
+    data_source: str = ""
 
     @property
-    def has_evidence_labels(self) -> bool:
-        """Without gold ids the answer marks the evidence, which a yes or a no cannot."""
-        telling = set(map(normalize, self.answers)) - {"yes", "no", ""}
-        return bool(self.gold_passage_ids or telling)
-
-    def is_evidence(self, passage: Passage) -> bool:
-        if self.gold_passage_ids:
-            return passage.id in self.gold_passage_ids
-        return self.has_evidence_labels and self.is_answered_by(passage)
+    def answer_marks_evidence(self) -> bool:
+        """A yes or a no does not."""
+        return bool(set(map(normalize, self.answers)) - {"yes", "no", ""})
 
     def is_answered_by(self, passage: Passage) -> bool:
         return mentions(f"{passage.title} {passage.text}", self.answers)
+
+
+def title_key(title: str) -> str:
+    """Wikipedia's titles come with and without underscores and HTML entities."""
+    return " ".join(html.unescape(title).replace("_", " ").casefold().split())

@@ -8,7 +8,7 @@ from itertools import chain, count, islice
 
 import numpy as np
 
-from cas_dist.config import SplitsConfig
+from cas_dist.config import Config, SplitsConfig
 from cas_dist.data.records import Question
 from cas_dist.errors import InputError
 from cas_dist.hashing import derive_seed, fingerprint
@@ -40,9 +40,28 @@ def split_questions(questions: Sequence[Question], config: SplitsConfig) -> Spli
 
 
 def hold_out_a_third(questions: Sequence[Question]) -> tuple[list[Question], list[Question]]:
-    distinct = _distinct(questions)
+    distinct = _one_of_each(questions)
     third = len(distinct) // 3
-    return list(chain(*distinct[third:])), list(chain(*distinct[:third]))
+    return distinct[third:], distinct[:third]
+
+
+def divide_calibration(
+    questions: Sequence[Question], config: Config
+) -> tuple[list[Question], list[Question]]:
+    """Those that fit q̂, and those that fit abstention, which nothing else may have met."""
+    distinct = _one_of_each(questions)
+    size = config.retrieval.calibration_questions or math.ceil(len(distinct) / 2)
+    if size > len(distinct):
+        raise InputError(
+            f"retrieval.calibration_questions={size}, and there are only {len(distinct)} "
+            "calibration questions"
+        )
+    return distinct[:size], distinct[size:]
+
+
+def without(questions: Sequence[Question], used: Sequence[Question]) -> list[Question]:
+    wordings = {normalize(question.question) for question in used}
+    return [question for question in questions if normalize(question.question) not in wordings]
 
 
 def training_batches(
@@ -56,6 +75,11 @@ def training_batches(
     )
     while True:
         yield list(islice(stream, min(size, len(questions))))
+
+
+def _one_of_each(questions: Sequence[Question]) -> list[Question]:
+    """A copy of a question would count as a second, independent example."""
+    return [copies[0] for copies in _distinct(questions)]
 
 
 def _distinct(questions: Sequence[Question]) -> list[list[Question]]:

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -19,18 +19,23 @@ MAX_LINE_CHARS = 16_000_000
 MAX_TITLE_LINES = 20
 
 
-def read_rows(path: Path, key_columns: Iterable[str]) -> Iterator[tuple[str, Row]]:
+def read_rows(
+    path: Path, key_columns: Sequence[str], min_columns: int = 2
+) -> Iterator[tuple[str, Row]]:
     """Yield `(place, row)`, with column names in lower case and without empty rows.
 
-    The header of a CSV or TSV file is the first line that names one of `key_columns`.
+    The header of a CSV or TSV file is the first line that names one of `key_columns`. Where
+    one column is enough, a text file has a row on each line.
     """
     readers: dict[str, Callable[[], Placed]] = {
         ".jsonl": lambda: _json_lines(path),
         ".json": lambda: _json_list(path),
-        ".csv": lambda: _delimited(path, set(key_columns)),
-        ".tsv": lambda: _delimited(path, set(key_columns)),
+        ".csv": lambda: _delimited(path, set(key_columns), min_columns),
+        ".tsv": lambda: _delimited(path, set(key_columns), min_columns),
         ".parquet": lambda: _parquet(path),
     }
+    if min_columns == 1:
+        readers[".txt"] = lambda: _text_lines(path, key_columns[0])
     if (reader := readers.get(path.suffix.lower())) is None:
         raise InputError(f"{path}: the file's name must end in one of {', '.join(readers)}")
     try:
@@ -74,11 +79,16 @@ def _parse(text: str, place: str) -> Any:
         raise InputError(f"{place}: the JSON is nested too deeply") from error
 
 
-def _json_lines(path: Path) -> Placed:
+def _text_lines(path: Path, column: str) -> Placed:
     with _open(path) as file:
         for number, line in enumerate(_lines(file), 1):
             if line.strip():
-                yield f"line {number}", _parse(line, f"{path}, line {number}")
+                yield f"line {number}", {column: line}
+
+
+def _json_lines(path: Path) -> Placed:
+    for position, row in _text_lines(path, "json"):
+        yield position, _parse(row["json"], f"{path}, {position}")
 
 
 def _json_list(path: Path) -> Placed:
@@ -99,11 +109,11 @@ def _parquet(path: Path) -> Placed:
         raise InputError(f"{path}: {error}") from error
 
 
-def _delimited(path: Path, key_columns: set[str]) -> Placed:
+def _delimited(path: Path, key_columns: set[str], min_columns: int) -> Placed:
     csv.field_size_limit(MAX_LINE_CHARS)
     with _open(path) as file:
         lines = _lines(file)
-        header_line, delimiter, header = _find_header(path, lines, key_columns)
+        header_line, delimiter, header = _find_header(path, lines, key_columns, min_columns)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         position = f"line {header_line + 1}"
         try:
@@ -118,17 +128,17 @@ def _delimited(path: Path, key_columns: set[str]) -> Placed:
 
 
 def _find_header(
-    path: Path, lines: Iterator[str], key_columns: set[str]
+    path: Path, lines: Iterator[str], key_columns: set[str], min_columns: int
 ) -> tuple[int, str, list[str]]:
     for number, line in enumerate(islice(lines, MAX_TITLE_LINES + 1), 1):
         for delimiter in "\t,;|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             names = [_column(cell) for cell in cells if cell.strip()]
-            if len(names) > 1 and key_columns & set(names):
+            if len(names) >= min_columns and key_columns & set(names):
                 if len(set(names)) < len(names):
                     raise InputError(f"{path}, line {number}: two columns have the same name")
                 return number, delimiter, cells
     raise InputError(
-        f"{path}: found no header of two or more columns with one named "
+        f"{path}: found no header of {min_columns} or more columns with one named "
         + " or ".join(sorted(key_columns))
     )

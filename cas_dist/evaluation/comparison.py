@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from scipy.special import ndtri
 
-from cas_dist.evaluation.metrics import Row, Summary, summarize
+from cas_dist.evaluation.metrics import Evaluation, Row, Summary, scored_rows
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,14 @@ class Outcome:
     gain: Gain
 
 
-def compare(temperature: float, before: Sequence[Row], after: Sequence[Row]) -> Outcome:
-    return Outcome(temperature, summarize(before), summarize(after), paired_gain(before, after))
+def compare(temperature: float, before: Evaluation, after: Evaluation) -> Outcome:
+    return Outcome(temperature, before.summary, after.summary, paired_gain(before.rows, after.rows))
 
 
 def paired_gain(before: Sequence[Row], after: Sequence[Row], level: float = 0.95) -> Gain:
     """With the interval of Bonett and Price (2012), which holds on few questions too."""
     earlier, later = (
-        {row["question_id"]: row["correct"] for row in rows if row["ending"] != "tool_failed"}
+        {row["question_id"]: row["correct"] for row in scored_rows(rows)}
         for rows in (before, after)
     )
     changes = [later[id] - earlier[id] for id in earlier.keys() & later.keys()]

@@ -1,6 +1,8 @@
 """A row for each episode, and summaries that are computed from those rows alone."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -11,10 +13,17 @@ Row = dict[str, Any]
 Summary = dict[str, float | None]
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    rows: list[Row]
+    summary: Summary
+
+
 def episode_row(episode: Episode) -> Row:
     question, answer = episode.question, episode.answer
     return {
         "question_id": question.id,
+        "data_source": question.data_source,
         "question": question.question,
         "answers": list(question.answers),
         "text": episode.text,
@@ -31,14 +40,16 @@ def episode_row(episode: Episode) -> Row:
         "void_turns": episode.void_turns,
         "tokens": len(episode.tokens),
         "policy_tokens": len(episode.policy_positions),
-        "searches": [search_row(search) for search in episode.searches],
+        "label_source": episode.label_source,
+        "saw_all_evidence": episode.saw_all_evidence,
+        "searches": [_search_row(search) for search in episode.searches],
     }
 
 
-def search_row(search: Search) -> Row:
+def _search_row(search: Search) -> Row:
     return {
         "query": search.query,
-        "shown": list(search.passage_ids[: search.shown]),
+        "shown": [passage.id for passage in search.passages[: search.shown]],
         "dropped": search.dropped,
         "labelled": search.labelled,
         "evidence_rank": search.evidence_rank,
@@ -46,9 +57,14 @@ def search_row(search: Search) -> Row:
     }
 
 
-def summarize(rows: Sequence[Row]) -> Summary:
+def scored_rows(rows: Sequence[Row]) -> list[Row]:
     """An episode whose tool failed is counted, and left out of the means."""
-    scored = [row for row in rows if row["ending"] != "tool_failed"]
+    return [row for row in rows if row["ending"] != "tool_failed"]
+
+
+def summarize(rows: Sequence[Row]) -> Summary:
+    scored = scored_rows(rows)
+    multi_hop = [row for row in scored if row["saw_all_evidence"] is not None]
     first = summarize_searches([row["searches"][0] for row in scored if row["searches"]])
     return {
         "episodes": len(rows),
@@ -60,8 +76,26 @@ def summarize(rows: Sequence[Row]) -> Summary:
         "void_rate": mean(row["void_turns"] > 0 for row in scored),
         "tokens_per_episode": mean(row["tokens"] for row in scored),
         "searches_per_episode": mean(len(row["searches"]) for row in scored),
+        "saw_all_evidence": mean(row["saw_all_evidence"] for row in multi_hop),
         **summarize_searches([search for row in scored for search in row["searches"]]),
         **{f"first_search_{name}": value for name, value in first.items()},
+    }
+
+
+def break_down(rows: Sequence[Row]) -> dict[str, Any]:
+    """A guarantee over all questions can hide a data set or a turn that falls short."""
+    by_source, by_turn = defaultdict(list), defaultdict(list)
+    for row in scored_rows(rows):
+        by_source[row["data_source"]].append(row)
+        for turn, search in enumerate(row["searches"], 1):
+            by_turn[turn].append(search)
+    return {
+        "label_sources": Counter(row["label_source"] or "none" for row in rows),
+        "by_data_source": {name: summarize(part) for name, part in sorted(by_source.items())},
+        "by_turn": [
+            {"turn": turn, "searches": len(part), **summarize_searches(part)}
+            for turn, part in by_turn.items()
+        ],
     }
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cas_dist.config import RetrievalConfig
+from cas_dist.config import Config, RetrievalConfig
+from cas_dist.config.loading import required
 from cas_dist.data.readers import read_corpus
 from cas_dist.data.records import Passage
 from cas_dist.errors import InputError
@@ -58,6 +59,10 @@ class Index:
     def find(self, ids: Sequence[str]) -> dict[str, Passage]:
         wanted = pc.is_in(self._table["id"], pa.array(ids, pa.string()))
         return {row["id"]: Passage(**row) for row in self._table.filter(wanted).to_pylist()}
+
+
+def manifest_of(config: Config) -> Manifest:
+    return Index(required(config, "index")).manifest
 
 
 def encoder_input(passage: Passage) -> str:

@@ -11,14 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_dist.config import RetrievalConfig
-from cas_dist.conformal import aps_set_size
+from cas_dist.conformal import KEEP_POOL, SetRule
 from cas_dist.data.records import Passage
 from cas_dist.errors import InputError
 from cas_dist.retrieval.encoder import Encoder, Vectors
 from cas_dist.retrieval.index import Index, encoder_input
 from cas_dist.retrieval.shard import Hits, Shard, merge_hits
 
-KEEP_POOL = 1.0  # no APS score is higher
 SAME_ENCODER_SIMILARITY = 0.999
 
 SearchShard = Callable[[Vectors, int], Awaitable[Hits]]
@@ -31,12 +30,10 @@ class Pool:
     shown: int  # how many of them the rule lets through
 
 
-def passages_to_show(
-    similarities: NDArray[np.float32], config: RetrievalConfig, threshold: float
-) -> int:
-    if config.rule == "top_k":
-        return min(config.top_k, len(similarities))
-    return aps_set_size(similarities, config.temperature, threshold)
+def set_rule(config: RetrievalConfig) -> SetRule:
+    return SetRule(
+        config.rule, config.guarantee, config.temperature, config.min_passages, config.top_k
+    )
 
 
 class RetrievalService:
@@ -66,7 +63,7 @@ class RetrievalService:
         if self._server is None or self._server.done():
             self._server = asyncio.create_task(self._serve())
         similarities, rows = await asyncio.shield(self._waiting[query])
-        shown = passages_to_show(similarities, self._config, threshold)
+        shown = set_rule(self._config).size(similarities, threshold)
         return Pool(self._index.passages(rows), similarities, shown)
 
     async def find(self, ids: Sequence[str]) -> dict[str, Passage]:

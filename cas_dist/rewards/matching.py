@@ -21,10 +21,11 @@ def exact_match(answer: str, golds: Iterable[str]) -> bool:
 def token_f1(answer: str, golds: Iterable[str]) -> float:
     """The best word overlap with any gold answer."""
     given = Counter(_words(answer))
-    return max(
+    overlaps = (
         2 * (given & wanted).total() / (given.total() + wanted.total())
         for wanted in (Counter(_words(gold)) for gold in golds)
     )
+    return max(overlaps, default=0.0)
 
 
 def mentions(text: str, golds: Iterable[str]) -> bool:

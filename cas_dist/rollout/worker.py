@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 
 from cas_dist.agent import Agent
+from cas_dist.calibration.labels import Labeller
 from cas_dist.codec import Codec
 from cas_dist.config import Config
 from cas_dist.data.records import Passage, Question
@@ -30,6 +31,7 @@ class RolloutWorker:
         config, protocol = self._config, Protocol(self._config.protocol)
         codec = Codec(AutoTokenizer.from_pretrained(config.model), config.protocol.result_as_turn)
         self._agent = Agent(protocol, codec, config.agent, config.reward)
+        self._labeller = Labeller(config)
         self._engine = Engine(config.model, config.agent.max_tokens, protocol.stops, config.cluster)
 
     async def connect(self, retrieval: Any) -> None:
@@ -40,7 +42,9 @@ class RolloutWorker:
             self._agent.run(question, self._engine.sample, self._tool, sampling, sample)
             for sample in range(sampling.group_size)
         )
-        return Group(await asyncio.gather(*runs), sampling.threshold)
+        episodes = await asyncio.gather(*runs)
+        await asyncio.gather(*map(self._labeller.label, episodes))
+        return Group(episodes, sampling.threshold)
 
     async def demonstrate(self, question: Question, gold: list[Passage]) -> Episode | None:
         max_passages = self._config.warm_start.max_passages

@@ -14,7 +14,7 @@ from cas_dist.config import Config
 from cas_dist.config.loading import as_plain
 from cas_dist.data.splits import Splits
 from cas_dist.data.tables import write_rows
-from cas_dist.evaluation.metrics import Row, Summary
+from cas_dist.evaluation.metrics import Evaluation, Row, break_down
 from cas_dist.storage import staged, write_json
 
 SEARCH = pa.struct(
@@ -31,6 +31,7 @@ EPISODE = pa.schema(
     {
         "step": pa.int32(),
         "question_id": pa.string(),
+        "data_source": pa.string(),
         "question": pa.string(),
         "answers": pa.list_(pa.string()),
         "text": pa.string(),
@@ -47,6 +48,8 @@ EPISODE = pa.schema(
         "void_turns": pa.int32(),
         "tokens": pa.int32(),
         "policy_tokens": pa.int32(),
+        "label_source": pa.string(),
+        "saw_all_evidence": pa.bool_(),
         "searches": pa.list_(SEARCH),
     }
 )
@@ -82,9 +85,9 @@ class RunFolder:
         write_json(self.path / "summary.json", summary)
 
 
-def write_evaluation(folder: Path, rows: Sequence[Row], summary: Summary) -> None:
-    _write_episodes(folder / "episodes.parquet", rows)
-    write_json(folder / "summary.json", summary)
+def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
+    _write_episodes(folder / "episodes.parquet", evaluation.rows)
+    write_json(folder / "summary.json", evaluation.summary | break_down(evaluation.rows))
 
 
 def _write_episodes(path: Path, rows: Sequence[Row]) -> None:

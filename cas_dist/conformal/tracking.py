@@ -1,0 +1,35 @@
+"""A retrieval threshold that follows the queries as they change."""
+
+import math
+from collections.abc import Sequence
+
+from cas_dist.conformal.aci import AdaptiveThreshold, Judgement
+from cas_dist.conformal.sets import KEEP_POOL
+
+
+class ThresholdTracker:
+    """ACI over `SetRule.evidence_scores`, starting at the split threshold of `scores`.
+
+    It steers by scores, with ties broken at random, and not by real misses. Those stay below
+    alpha whenever the first passage is enough, which would wind the level up for a collapse.
+    """
+
+    def __init__(
+        self,
+        scores: Sequence[float],
+        alpha: float,
+        gamma: float = 0.02,
+        window: int = 2000,
+        seed: int = 0,
+    ) -> None:
+        self._aci = AdaptiveThreshold(alpha, gamma, window, seed)
+        # One infinite score turns the plain quantile into the conformal one.
+        self._aci.remember([*scores, math.inf])
+
+    @property
+    def threshold(self) -> float:
+        return min(max(self._aci.threshold, 0.0), KEEP_POOL)
+
+    def update(self, scores: Sequence[float]) -> Judgement:
+        """Learn from the searches that `threshold` served. Without scores, nothing changes."""
+        return self._aci.judge(scores)

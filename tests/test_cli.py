@@ -25,7 +25,7 @@ def workspace(tmp_path, monkeypatch):
     ("command", "cause"),
     [
         ("train retreival.alpha=0.1", "did you mean retrieval.alpha?"),
-        ("train +gamma=0.1", "did you mean aci.gamma?"),
+        ("train +gamma=0.1", "or aci.gamma?"),
         ("train experiment=dmeo", "choose from cas, cas_paper,"),
         ("train demo", "name=value"),
         ("train retrieval.alpha=1.5", "retrieval.alpha=1.5: input should be less than 1"),

@@ -16,7 +16,7 @@ from cas_dist.calibration.direct import DirectSearcher
 from cas_dist.cli import main as cas
 from cas_dist.config import AciConfig, RetrievalConfig
 from cas_dist.config.loading import load_config
-from cas_dist.conformal import KEEP_POOL, SetRule
+from cas_dist.conformal import KEEP_POOL, SetRule, conformal_quantile
 from cas_dist.data.readers import read_questions
 from cas_dist.data.splits import divide_calibration, split_questions
 
@@ -29,6 +29,7 @@ class Pools:
 
     def __init__(self, examples):
         self.examples = examples
+        self.similarities = np.array([similarities for similarities, _ in examples])
         self.ranks = np.array([np.inf if rank is None else rank for _, rank in examples])
 
     def pick(self, rows):
@@ -36,17 +37,18 @@ class Pools:
 
     def outcome(self, rule, threshold, rows):
         """Counts of searches, pools with evidence, searches that show it, and passages."""
-        sizes = np.array([rule.size(self.examples[row][0], threshold) for row in rows])
+        sizes = rule.sizes(self.similarities[rows], threshold)
         ranks = self.ranks[rows]
         return np.array([len(rows), np.isfinite(ranks).sum(), (ranks < sizes).sum(), sizes.sum()])
 
 
-def over_splits(pools, rule, alpha, fitted, checked=300):
+def over_splits(pools, rule, alpha, fitted):
     rng, outcomes = np.random.default_rng(0), []
+    scores = [rule.evidence_scores([each] * (rule.name != "top_k")) for each in pools.examples]
     for _ in range(SPLITS):
         order = rng.permutation(len(pools.examples))
-        threshold = 1 if rule.name == "top_k" else rule.fit(pools.pick(order[:fitted]), alpha)
-        outcomes.append(pools.outcome(rule, threshold, order[-checked:]))
+        threshold = conformal_quantile([each for n in order[:fitted] for each in scores[n]], alpha)
+        outcomes.append(pools.outcome(rule, threshold, order[fitted:]))
     searches, found, covered, passages = np.transpose(outcomes)
     coverage = 100 * covered / (searches if rule.guarantee == "marginal" else found)
     low, high = np.percentile(coverage, [5, 95])

@@ -1,6 +1,7 @@
 """The driver's handle on the rollout workers and the retrieval behind them."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import as_completed
 from itertools import cycle
 from typing import Any
 
@@ -37,10 +38,11 @@ class Rollouts:
     def collect(
         self, pending: Pending, advance: Callable[[int], None] = lambda groups: None
     ) -> list[Group]:
-        groups = []
-        for reference in pending:
-            groups.append(ray.get(reference))
+        futures = [reference.future() for reference in pending]
+        for future in as_completed(futures):
+            future.result()  # a failure should not wait for the rest
             advance(1)
+        groups = [future.result() for future in futures]
         require_few_failures(episodes_of(groups), self._config)
         return groups
 

@@ -41,29 +41,36 @@ class SetRule:
             raise ValueError(f"the temperature must be positive, not {self.temperature}")
 
     def scores(self, similarities: ArrayLike) -> NDArray[np.float64]:
-        """A score for each passage. They lie in [0, 1] and never fall along the pool."""
+        """For each passage of a pool, or of each row. They lie in [0, 1] and never fall."""
         if self.name == "top_k":
             raise ValueError("top_k has no scores, and needs no threshold")
         values = np.asarray(similarities, dtype=float)
-        if values.ndim != 1 or not np.isfinite(values).all() or (np.diff(values) > 0).any():
+        if not np.isfinite(values).all() or (np.diff(values) > 0).any():
             raise ValueError("a pool is a list of finite similarities, the highest first")
-        if not len(values):
+        if not values.size:
             return values
-        mass: NDArray[np.float64] = softmax(values / self.temperature)
+        mass: NDArray[np.float64] = softmax(values / self.temperature, axis=-1)
         if self.name == "lac":
             return 1 - mass
-        through = np.cumsum(mass).clip(max=1.0)
-        return through if self.name == "aps_inclusive" else np.append(0.0, through[:-1])
+        through = np.cumsum(mass, axis=-1).clip(max=1.0)
+        if self.name == "aps_inclusive":
+            return through
+        return np.concatenate((np.zeros_like(mass[..., :1]), through[..., :-1]), axis=-1)
 
     def size(self, similarities: ArrayLike, threshold: float = KEEP_POOL) -> int:
         """How many passages to show."""
+        return int(self.sizes([similarities], threshold)[0])
+
+    def sizes(self, pools: ArrayLike | list[ArrayLike], threshold: float) -> NDArray[np.int64]:
+        """The same for each row."""
+        values = np.asarray(pools, dtype=float)
         if self.name == "top_k":
-            return min(self.top_k, np.size(similarities))
-        scores = self.scores(similarities)
-        shown = int((scores <= threshold).sum())
+            return np.full(len(values), min(self.top_k, values.shape[1]))
+        scores = self.scores(values)
+        shown = (scores <= threshold).sum(1)
         if self.name == "aps_inclusive":  # it rounds up, to the passage that reaches the threshold
-            shown = max(shown, int((scores < threshold).sum()) + 1)
-        return min(max(shown, self.min_size), len(scores))
+            shown = np.maximum(shown, (scores < threshold).sum(1) + 1)
+        return np.asarray(np.minimum(np.maximum(shown, self.min_size), values.shape[1]))
 
     def evidence_scores(self, examples: Iterable[Example]) -> list[float]:
         """The threshold that each example needs. No threshold makes up for a pool's miss."""

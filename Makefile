@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Trust the system's certificates, as pip does behind a proxy.
 export UV_SYSTEM_CERTS ?= 1
 
-.PHONY: install demo smoke test test-gpu lint learn coverage bench-learner lock
+.PHONY: install demo smoke test test-gpu lint learn coverage confidence bench-learner lock
 
 install: .venv/installed
 
@@ -40,6 +40,21 @@ learn: install
 # The figures of docs/guarantees.md. DATA holds two such folders, nq and hotpotqa.
 coverage: install
 	$(BIN)/python -m benchmarks.coverage "$(DATA)"
+
+# MSCR against the accuracy-only reward, from one warm start: on the demo world, and on DATA.
+CONFIDENCE := agent.max_turns=2 grpo.kl_weight=0 grpo.group_size=4 evaluation.before_training=false
+confidence: install
+	for reward in mscr accuracy; do \
+		$(BIN)/cas train experiment=demo reward=$$reward $(CONFIDENCE) steps=32 \
+			grpo.confidence_spread_steps=32 grpo.questions_per_step=12 splits.test=300 \
+			splits.calibration=140 retrieval.calibration_questions=40 \
+			"evaluation.temperatures=[1,0]" && \
+		$(BIN)/cas train experiment=small reward=$$reward $(CONFIDENCE) steps=20 \
+			grpo.confidence_spread_steps=20 grpo.questions_per_step=8 splits.test=250 \
+			splits.calibration=61 retrieval.calibration_questions=1 "evaluation.temperatures=[1]" \
+			retrieval.rule=top_k retrieval.top_k=1 aci.enabled=false \
+			questions="$(DATA)/questions.jsonl" corpus="$(DATA)/corpus.jsonl" || exit 1; \
+	done
 
 # These two use the GPU machine's own Python, and need neither vLLM, Ray nor FAISS.
 test-gpu:

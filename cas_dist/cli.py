@@ -1,6 +1,7 @@
 """The `cas` program. A command's module is imported only when that command runs."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -15,12 +16,15 @@ COMMANDS = {
     "calibrate": ("fit the thresholds of an index or a run", "run=DIR corpus=FILE"),
     "ask": ("answer with evidence, or abstain", 'run=DIR "Who wrote Emma?"'),
     "eval": ("score a model on questions", "run=DIR questions=FILE out=DIR"),
+    "pilot": ("compare confidence without a tool, with it, and after training", "run=DIR"),
     "inspect": ("print questions or passages as they are read", "questions=FILE"),
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow locale must not lose an answer
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         import_module(f"cas_dist.commands.{options.command}").run(options.overrides)
     except BrokenPipeError:  # as under `| head`; Python would complain again when it exits

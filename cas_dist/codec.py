@@ -44,6 +44,10 @@ class Codec:
             before = before.removeprefix(self._tokenizer.eos_token)
         return self.encode(before + text + behind, outside)
 
+    def ended(self, tokens: Tokens) -> Tokens:
+        """With the token by which a policy ends its turn."""
+        return np.append(tokens, np.int32(self._tokenizer.eos_token_id))
+
     def token_span(self, tokens: Tokens, span: tuple[int, int]) -> slice:
         """The tokens that overlap a span of their text. One may hold part of a tag as well."""
         text, counts = self.decode(tokens), range(len(tokens) + 1)

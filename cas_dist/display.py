@@ -4,11 +4,23 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
+from rich import box
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Column, Table
+from rich.text import Text
 
 LOG_INTERVAL_S = 300
+TABLED = (
+    *("episodes", "tool_failures", "exact_match", "f1"),
+    *("tool_calls_per_episode", "passages_per_episode"),
+    *("missing_confidences", "ece", "brier", "auroc", "mcip"),
+    *("scaled_ece", "scaled_brier", "base_rate_ece", "base_rate_brier"),
+)
+
+Figures = Mapping[str, float | None]
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -47,17 +59,54 @@ def stage(name: str, total: int | None = None) -> Iterator[Callable[[int], None]
     say(f"{name}: {clock(time.monotonic() - began)}")
 
 
-def step_line(step: int, steps: int, metrics: Mapping[str, float | None], elapsed: float) -> str:
-    return (
-        f"step {step}/{steps}  reward {number(metrics['reward'])}  "
-        f"exact match {percent(metrics['exact_match'])}  coverage {percent(metrics['coverage'])}  "
-        f"passages {number(metrics['passages_per_search'])}  "
-        f"{time_left(elapsed, step / steps)}"
-        + ("  (update skipped: the gradient was not finite)" if metrics["skipped_updates"] else "")
+def step_line(step: int, steps: int, metrics: Figures, elapsed: float) -> str:
+    parts = [f"step {step}/{steps}", f"reward {number(metrics['reward'])}"]
+    parts.append(f"exact match {percent(metrics['exact_match'])}")
+    if "ece" in metrics:
+        parts += [f"ECE {number(metrics['ece'])}", f"AUROC {number(metrics['auroc'])}"]
+    if metrics["searches_per_episode"]:
+        parts.append(f"coverage {percent(metrics['coverage'])}")
+        parts.append(f"passages {number(metrics['passages_per_search'])}")
+    parts.append(time_left(elapsed, step / steps))
+    if metrics["skipped_updates"]:
+        parts.append("(update skipped: the gradient was not finite)")
+    return "  ".join(parts)
+
+
+def confidence_lines(summary: Figures) -> str:
+    """Indented lines, or nothing where no confidence was asked for."""
+    if "ece" not in summary:
+        return ""
+    shown = {name: number(value, 3) for name, value in summary.items()}
+    lines = (
+        f"  Confidence: ECE {shown['ece']}, Brier {shown['brier']}, AUROC {shown['auroc']}, "
+        f"MCIP {shown['mcip']}; {summary['missing_confidences']} missing\n"
     )
+    if "scaled_ece" in summary:
+        lines += (
+            f"  After temperature scaling: ECE {shown['scaled_ece']}, Brier {shown['scaled_brier']}"
+            f"; the base rate: ECE {shown['base_rate_ece']}, Brier {shown['base_rate_brier']}\n"
+        )
+    return lines
 
 
-def coverage_line(summary: Mapping[str, float | None], prefix: str = "") -> str:
+def show_sets(sets: Mapping[str, Mapping[str, Any]]) -> None:
+    """A column for each data set, with 95% intervals."""
+    columns = (Column(Text(name or "questions"), overflow="fold") for name in sets)
+    table = Table(Column(no_wrap=True), *columns, box=box.SIMPLE)
+    figures = dict.fromkeys(name for summary in sets.values() for name in summary)
+    for name in (name for name in figures if name in TABLED or name.startswith("pass_at_")):
+        table.add_row(name, *(_cell(summary, name) for summary in sets.values()))
+    console.print(table)
+
+
+def _cell(summary: Mapping[str, Any], name: str) -> str:
+    value, interval = summary.get(name), summary["intervals"].get(name)
+    text = str(value) if isinstance(value, int) else number(value, 3)
+    return text + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")
+
+
+def coverage_line(summary: Figures, prefix: str = "") -> str:
     return (
         f"coverage given the pool {percent(summary[prefix + 'coverage'])}, "
         f"pool recall {percent(summary[prefix + 'pool_recall'])}, "
@@ -66,7 +115,7 @@ def coverage_line(summary: Mapping[str, float | None], prefix: str = "") -> str:
     )
 
 
-def answers_line(summary: Mapping[str, float | None]) -> str:
+def answers_line(summary: Figures) -> str:
     """An indented line, or nothing where abstention was not applied."""
     if "answer_rate" not in summary:
         return ""
@@ -83,8 +132,8 @@ def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
 
 
-def number(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.2f}"
+def number(value: float | None, digits: int = 2) -> str:
+    return "n/a" if value is None else f"{value:.{digits}f}"
 
 
 def time_left(elapsed: float, share_done: float) -> str:

@@ -20,7 +20,8 @@ from cas_dist.data.splits import training_batches
 from cas_dist.display import say, stage, step_line
 from cas_dist.episode import Sampling, episodes_of
 from cas_dist.evaluation.comparison import Outcome, compare
-from cas_dist.evaluation.metrics import Evaluation, Row, Summary, episode_row, summarize
+from cas_dist.evaluation.metrics import Row, Summary, episode_row, summarize
+from cas_dist.evaluation.report import Evaluation
 from cas_dist.hashing import derive_seed
 from cas_dist.inputs import Inputs
 from cas_dist.learner.batches import grpo_batches
@@ -34,11 +35,11 @@ def train(inputs: Inputs, run: RunFolder) -> list[Outcome]:
     with ray_session(inputs.config.cluster):
         driver = Driver(inputs, run)
         driver.prepare_policy()
-        before = driver.evaluate("before")
+        before = driver.evaluate("before") if inputs.config.evaluation.before_training else {}
         driver.train()
         answering = driver.export()
         after = driver.evaluate("after", answering)
-    return [compare(temperature, before[temperature], after[temperature]) for temperature in after]
+    return [compare(each, before.get(each), after[each]) for each in after]
 
 
 class Driver:
@@ -56,6 +57,7 @@ class Driver:
 
     def prepare_policy(self) -> None:
         policy = stages.warm_start(self.inputs, self.rollouts, self.learners)
+        self.run.note_initial_policy(policy)
         with stage("Loading the policy"):
             self.learners.load(policy, with_reference=self.config.grpo.kl_weight > 0)
             self.rollouts.load(self.learners.publish(version=0))
@@ -93,7 +95,8 @@ class Driver:
             tracked = ray.get(self.calibrator.track.remote(scores))
 
         with _timed(times, "update"):
-            learnt = self.learners.reinforce(grpo_batches(groups, grpo, step, seed))
+            batches = grpo_batches(groups, grpo, step, seed, self.config.reward)
+            learnt = self.learners.reinforce(batches)
 
         with _timed(times, "sync"):
             learnt["sync_logprob_gap"] = self.rollouts.load(self.learners.publish(version=step))

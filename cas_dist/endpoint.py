@@ -4,11 +4,13 @@ import asyncio
 import os
 import random
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import httpx
+from aiolimiter import AsyncLimiter
 
 from cas_dist.config import EndpointConfig
 from cas_dist.errors import InputError, ServiceError
@@ -39,6 +41,7 @@ class Endpoint:
         self._url, self._key, self._limits, self._cache = url, key, limits, cache
         self._client = httpx.AsyncClient(headers=headers, timeout=None)
         self._slots = asyncio.Semaphore(limits.concurrency)
+        self._pace = AsyncLimiter(1, 1 / limits.rate_per_s) if limits.rate_per_s else nullcontext()
         self._in_flight: dict[str, asyncio.Task[Any]] = {}
 
     async def post(self, body: dict[str, Any], read: Callable[[Any], Any]) -> Any:
@@ -67,7 +70,7 @@ class Endpoint:
             await asyncio.sleep(min(wait, MAX_WAIT_S))
             wait = FIRST_WAIT_S * 2**attempt * random.uniform(0.5, 1)
             try:
-                async with asyncio.timeout(self._limits.timeout_s):
+                async with self._pace, asyncio.timeout(self._limits.timeout_s):
                     response = await self._client.post(self._url, json=body)
             except (httpx.RequestError, TimeoutError) as error:
                 failure = self._error(f"no reply ({type(error).__name__})")

@@ -28,6 +28,19 @@ class Turn:
     logprobs: NDArray[np.float32]  # the sampler's, at the sampling temperature
     version: int  # of the weights that wrote it
 
+    @classmethod
+    def joined(cls, parts: list["Turn"]) -> "Turn":
+        tokens, logprobs = [part.tokens for part in parts], [part.logprobs for part in parts]
+        return cls(np.concatenate(tokens), np.concatenate(logprobs), parts[0].version)
+
+
+@dataclass(frozen=True)
+class Call:
+    """Of a tool that gives text."""
+
+    request: str
+    result: str  # as the policy saw it
+
 
 @dataclass(frozen=True)
 class Search:
@@ -52,12 +65,16 @@ class Episode:
     tokens: NDArray[np.int32]
     turns: dict[int, Turn] = field(default_factory=dict)  # by position of their first token
     searches: list[Search] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
     void_turns: int = 0
     ending: Ending = Ending.OUT_OF_TURNS
     failure: str | None = None  # why the tool failed
 
     text: str = ""  # all after the prompt; only a view, never encoded again
     answer: str | None = None
+    confidence_asked: bool = False
+    confidence: float | None = None  # as stated, from 0 to 1
+    confidence_tokens: int = 0  # how many the policy wrote after its answer
     correct: bool = False
     valid: bool = False
     reward: float = 0.0

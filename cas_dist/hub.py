@@ -1,4 +1,4 @@
-"""Checks on a model's name or folder, made before anything heavy starts."""
+"""Models and data by name or folder, checked before anything heavy starts."""
 
 import json
 from dataclasses import dataclass
@@ -7,8 +7,11 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 
+from cas_dist.config.loading import HUB_DATA
 from cas_dist.errors import InputError
 from cas_dist.hashing import fingerprint
+
+NOT_SERVED = EntryNotFoundError, HfHubHTTPError, HFValidationError
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ def find_model(name: str, setting: str) -> ModelInfo:
     else:
         try:
             folder = Path(hf_hub_download(name, "config.json")).parent
-        except (EntryNotFoundError, HfHubHTTPError, HFValidationError) as error:
+        except NOT_SERVED as error:
             raise InputError(
                 f"{setting}={name} is neither a folder with a config.json nor a model that "
                 f"the Hugging Face hub will serve ({type(error).__name__})"
@@ -41,3 +44,15 @@ def require_policy(name: str, max_tokens: int) -> None:
         raise InputError(
             f"agent.max_tokens={max_tokens} is more than the {model.context_tokens} that {name} has"
         )
+
+
+def find_data(address: str) -> Path:
+    """A local copy of `hf://datasets/OWNER/NAME/FILE`."""
+    try:
+        owner, name, file = address.removeprefix(HUB_DATA).split("/", 2)
+        return Path(hf_hub_download(f"{owner}/{name}", file, repo_type="dataset"))
+    except (ValueError, *NOT_SERVED) as error:
+        raise InputError(
+            f"the Hugging Face hub will not serve {address} ({type(error).__name__}); "
+            "name a file with questions="
+        ) from error

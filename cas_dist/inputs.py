@@ -9,16 +9,20 @@ from pathlib import Path
 from cas_dist.calibration.labels import Labeller
 from cas_dist.config import Config
 from cas_dist.config.loading import required
-from cas_dist.data.readers import read_questions
+from cas_dist.data.arithmetic import generate_problems
 from cas_dist.data.records import Question
+from cas_dist.data.sets import load_questions
 from cas_dist.data.splits import Splits, divide_calibration, split_questions
 from cas_dist.data.tables import write_rows
 from cas_dist.data.world import generate_world
 from cas_dist.errors import InputError
 from cas_dist.hashing import file_fingerprint, fingerprint
 from cas_dist.hub import find_model, require_policy
-from cas_dist.retrieval.index import plan_index
+from cas_dist.plugins import is_plugin, load_plugin
+from cas_dist.retrieval.index import manifest_of, plan_index
+from cas_dist.retrieval.web import serper_key
 from cas_dist.storage import require_vacant
+from cas_dist.tools.sandbox import Sandbox
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Inputs:
 
 
 def training_inputs(config: Config) -> Inputs:
+    if config.evaluation.samples > 1:
+        raise InputError("evaluation.samples is for `cas eval`")
     if config.questions is None:
         config = _with_demo_world(config)
     config = with_index_folder(replace(config, run=config.run or new_folder("train")))
@@ -46,24 +52,30 @@ def training_inputs(config: Config) -> Inputs:
 
 
 def check_agent(config: Config, questions: list[Question]) -> int:
-    """Check the model, the index and the labels, and return how many passages need encoding."""
+    """Check the model, the tool and the reward, and return how many passages need encoding."""
     require_policy(config.model, config.agent.max_tokens)
-    passages = plan_index(required(config, "index"), config.corpus, config.encoder)
+    for setting, name in (("tool", config.tool.name), ("reward", config.reward.name)):
+        if is_plugin(name):
+            load_plugin(name, setting)
+    if config.tool.name == "python":
+        Sandbox(config.python)
+    passages = check_retrieval(config)
     asyncio.run(Labeller(config).check(questions))
     return passages
 
 
-def load_questions(config: Config, need_answers: bool = True) -> list[Question]:
-    questions = read_questions(required(config, "questions"), need_answers)
-    for question in questions:
-        if config.protocol.prompt_from_data and not question.prompt:
-            raise InputError(f"protocol.prompt_from_data is on, but {question.id} has no prompt")
-    return questions
+def check_retrieval(config: Config) -> int:
+    if config.tool.name == "search":
+        return plan_index(required(config, "index"), config.corpus, config.encoder)
+    if config.tool.name == "web":
+        serper_key()
+        find_model(manifest_of(config).encoder, "encoder")
+    return 0
 
 
 def with_index_folder(config: Config) -> Config:
     """Without `index`, a corpus's index lives in the cache."""
-    if config.index is not None:
+    if config.index is not None or config.tool.name != "search":
         return config
     if config.corpus is None:
         raise InputError("corpus= or index= is missing")
@@ -81,7 +93,8 @@ def _with_demo_world(config: Config) -> Config:
         raise InputError("questions= is missing; to train without data, try experiment=demo")
     if config.corpus is not None:
         raise InputError("questions= is missing; the demo world's do not fit your corpus")
-    passages, questions = generate_world(config.demo_world)
+    size, boxed = config.demo_world, config.protocol.style == "boxed"
+    passages, questions = ([], generate_problems(size)) if boxed else generate_world(size)
     folder = Path(config.cache, f"world-{fingerprint(passages, questions)}")
     write_rows(corpus_file := folder / "corpus.jsonl", passages)
     write_rows(question_file := folder / "questions.jsonl", questions)

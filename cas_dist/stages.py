@@ -25,11 +25,13 @@ from cas_dist.data.records import Question
 from cas_dist.display import decoding, say, stage
 from cas_dist.episode import Ending, Episode, Sampling, episodes_of
 from cas_dist.errors import InputError
-from cas_dist.evaluation.metrics import Evaluation, episode_row, summarize
+from cas_dist.evaluation.baselines import add_baselines
+from cas_dist.evaluation.metrics import episode_row, summarize
+from cas_dist.evaluation.report import Evaluation
 from cas_dist.hashing import derive_seed, fingerprint
 from cas_dist.inputs import Inputs
 from cas_dist.learner.batches import imitation_batches
-from cas_dist.retrieval.index import build_index, manifest_of
+from cas_dist.retrieval.index import build_index, index_fingerprint, manifest_of
 from cas_dist.retrieval.service import set_rule
 from cas_dist.storage import read_record, staged, write_record
 
@@ -74,7 +76,8 @@ def warm_start(inputs: Inputs, rollouts: Rollouts, learners: Learners) -> str:
         return str(folder)
 
     if not (demonstrations := rollouts.demonstrate(questions)):
-        raise InputError("the warm start found no question with evidence that fits an episode")
+        need = "evidence" if config.searches else "a `request` that leads to its answer"
+        raise InputError(f"the warm start found no question with {need} that fits an episode")
     batches = imitation_batches(demonstrations, settings.batch_size, settings.learning_rate)
     with stage(f"Warm start on {len(demonstrations)} demonstrations", len(batches)) as advance:
         learners.load(config.model, with_reference=False)
@@ -137,9 +140,10 @@ def answer(
     questions: Sequence[Question],
     temperature: float,
     calibration: Calibration | None,
+    samples: int = 1,
 ) -> list[Episode]:
     seed = derive_seed(config.seed, "evaluation")
-    sampling = Sampling(seed, temperature, threshold_of(calibration))
+    sampling = Sampling(seed, temperature, threshold_of(calibration), samples)
     return _run(f"Answering, {decoding(temperature)}", rollouts, questions, sampling)
 
 
@@ -152,10 +156,14 @@ def evaluate(
     answering: Answering | None,
 ) -> Evaluation:
     """With the rates of answers and errors, if abstention was fitted for these very settings."""
-    rows = list(map(episode_row, answer(config, rollouts, questions, temperature, calibration)))
-    threshold = threshold_of(calibration)
+    samples, threshold = config.evaluation.samples, threshold_of(calibration)
+    episodes = answer(config, rollouts, questions, temperature, calibration, samples)
+    rows = [episode_row(episode) for episode in episodes]
+    if answering and answering.difference(conditions(config, threshold, temperature)):
+        answering = None
+    add_baselines(rows, answering.baselines if answering else None)
     summary = summarize(rows) | {"temperature": temperature, "threshold": threshold}
-    if answering and not answering.difference(conditions(config, threshold, temperature)):
+    if answering:
         summary |= summarize_answers(rows, answering.threshold(config.abstention))
     return Evaluation(rows, summary)
 
@@ -163,14 +171,14 @@ def evaluate(
 def _first_searches(
     config: Config, rollouts: Rollouts, questions: Sequence[Question], temperature: float
 ) -> list[Episode]:
-    if config.retrieval.rule == "top_k":
+    if not config.has_retrieval_threshold:
         return []
     sampling = Sampling(derive_seed("calibration"), temperature, KEEP_POOL, first_search_only=True)
     return _run(f"Calibrating, {decoding(temperature)}", rollouts, questions, sampling)
 
 
 def _fit(config: Config, searched: list[Episode]) -> Calibration | None:
-    if config.retrieval.rule == "top_k":
+    if not config.has_retrieval_threshold:
         return None
     return fit_threshold(searched, config.retrieval, manifest_of(config))
 
@@ -188,5 +196,6 @@ def _run(
 def _cached(inputs: Inputs, name: str, *parts: object) -> Path:
     config = inputs.config
     episode = config.protocol, config.agent, config.retrieval.pool_size, config.cluster.precision
-    key = fingerprint(__version__, manifest_of(config).fingerprint, episode, parts)
+    tool = config.tool.name, config.tool.max_chars, config.python, config.reward.matching
+    key = fingerprint(__version__, index_fingerprint(config), episode, tool, parts)
     return Path(config.cache, f"{name}-{key}")

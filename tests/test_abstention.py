@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from cas_dist.calibration.answering import Answering, fit_answering, summarize_answers
+from cas_dist.calibration.answering import Answering, fit_answering, is_answered, summarize_answers
 from cas_dist.calibration.promises import answer_promise
 from cas_dist.config import AbstentionConfig
 from cas_dist.conformal import Abstention, Cutoff, answers_needed
@@ -75,7 +75,13 @@ def test_the_number_needed_is_exact(max_error):
 
 def test_rates_by_hand():
     def row(answer, score, correct, ending="answered"):
-        return {"answer": answer, "answers": ["a"], "score": score, "confidence": None} | {
+        return {
+            "answer": answer,
+            "answers": ["a"],
+            "score": score,
+            "confidence": None,
+            "confidence_asked": False,
+        } | {
             "correct": correct,
             "ending": ending,
         }
@@ -86,6 +92,12 @@ def test_rates_by_hand():
     assert rates == [[0.5, 0.5], [0.75, pytest.approx(2 / 3)]]
     fit = fit_answering(rows, {})
     assert (fit.questions, fit.abstention.cutoffs[0]) == (4, Cutoff(0, 3, 2))
+
+
+def test_a_stated_confidence_decides_where_one_was_asked_for():
+    row = {"answer": "a", "score": 0.0, "confidence_asked": True}
+    answered = [is_answered(row | {"confidence": each}, 0.5) for each in (0.6, 0.5, None)]
+    assert answered == [True, False, False]
 
 
 def test_a_promise_that_cannot_be_made_says_what_it_would_take():

@@ -12,13 +12,14 @@ from hypothesis import strategies as st
 from cas_dist.agent import Agent
 from cas_dist.calibration.labels import Labeller
 from cas_dist.codec import Codec
-from cas_dist.config import AgentConfig, Config, ProtocolConfig, RewardConfig
+from cas_dist.config import AgentConfig, Config, ProtocolConfig, RewardConfig, WarmStartConfig
 from cas_dist.data.records import Passage, Question
 from cas_dist.demonstrations import demonstrate
 from cas_dist.episode import Ending, Sampling, Turn
-from cas_dist.protocol import Protocol
+from cas_dist.grading import Grader
+from cas_dist.protocol import TagProtocol
 from cas_dist.retrieval.service import Pool
-from cas_dist.tools.search import SearchTool
+from cas_dist.tools.base import Guarded
 
 PERSON = Passage("p", "Nelo", "Nelo was born in Finda.")
 TOWN = Passage("t", "Finda", "The town lies on the river Galton.")
@@ -41,9 +42,11 @@ class Play:
         self.written = [self.spell(turn) if isinstance(turn, str) else turn for turn in turns]
         self.contexts, self.seeds = [], []
         self._pools = iter(pools) if pools else itertools.repeat(pool(PERSON))
-        tool = SearchTool(options.pop("retrieve", self.retrieve), timeout_s=0.2)
+        tool = Guarded(options.pop("retrieve", self.retrieve), timeout_s=0.2, slots=1)
         sampling, sample = Sampling(options.pop("seed", 0), 1.0, 1.0), options.pop("sample", 0)
-        agent = Agent(Protocol(config), self.codec, AgentConfig(**options), RewardConfig())
+        agent = Agent(
+            TagProtocol(config), self.codec, AgentConfig(**options), Grader(RewardConfig())
+        )
         self.episode = asyncio.run(agent.run(question, self.policy, tool, sampling, sample))
 
     def spell(self, text):
@@ -126,8 +129,8 @@ def test_results_as_turns_match_the_chat_template(tokenizer):
     query = "<reasoning>a</reasoning><query>Nelo</query>"
     play = Play(tokenizer, query, void, "<answer>x</answer>", protocol=protocol)
     result = f'<result>Doc 1(Title: "Nelo") {PERSON.text}</result>'
-    said = [query, result, "hm", Protocol(protocol).reminder]
-    chat = Protocol(protocol).messages(QUESTION)
+    said = [query, result, "hm", TagProtocol(protocol).reminder]
+    chat = TagProtocol(protocol).messages(QUESTION)
     chat += [
         {"role": r, "content": c} for r, c in zip(["assistant", "user"] * 2, said, strict=True)
     ]
@@ -167,7 +170,7 @@ def test_well_formed_means_the_grammar(noise, tag, place):
     stop = next(n for n, piece in enumerate(pieces) if piece in ("</search>", "</answer>"))
     symbols = dict(zip(PIECES, "()[]!!{}x <", strict=True))
     expected = GRAMMAR.fullmatch("".join(symbols[piece] for piece in pieces[: stop + 1]))
-    action = Protocol(ProtocolConfig()).parse(text := "".join(pieces[: stop + 1]))
+    action = TagProtocol(ProtocolConfig()).parse(text := "".join(pieces[: stop + 1]))
     assert bool(action and action.well_formed) == bool(expected)
     assert action is None or text[slice(*action.span)] == action.content
 
@@ -239,9 +242,14 @@ def demonstration(tokenizer, question, gold, found):
         return found
 
     agent = Agent(
-        Protocol(ProtocolConfig()), Codec(tokenizer, False), AgentConfig(), RewardConfig()
+        TagProtocol(ProtocolConfig()),
+        Codec(tokenizer, False),
+        AgentConfig(),
+        Grader(RewardConfig()),
     )
-    return asyncio.run(demonstrate(agent, question, gold, tool, max_passages=1))
+    return asyncio.run(
+        demonstrate(agent, question, gold, tool, Config(warm_start=WarmStartConfig(max_passages=1)))
+    )
 
 
 def test_a_demonstration_follows_the_hops_to_the_answer(tokenizer):

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from cas_dist.config import GrpoConfig
 from cas_dist.data.records import Question
 from cas_dist.episode import Ending, Episode, Group, Turn
-from cas_dist.learner.batches import Sample, advantages, grpo_batches
+from cas_dist.learner.advantages import advantages
+from cas_dist.learner.batches import Sample, grpo_batches
 from cas_dist.learner.packing import FILLER, pack, plan_passes
 
 EXACT = GrpoConfig(tied_keep_rate=1.0)

@@ -26,7 +26,7 @@ def workspace(tmp_path, monkeypatch):
     [
         ("train retreival.alpha=0.1", "did you mean retrieval.alpha?"),
         ("train +gamma=0.1", "or aci.gamma?"),
-        ("train experiment=dmeo", "choose from cas, cas_paper,"),
+        ("train experiment=dmeo", "choose from car, cas,"),
         ("train demo", "name=value"),
         ("train retrieval.alpha=1.5", "retrieval.alpha=1.5: input should be less than 1"),
         ("train retrieval.rule=best", "'lac' or 'top_k'"),
@@ -55,6 +55,11 @@ def workspace(tmp_path, monkeypatch):
         ("train labels.source=teacher", "needs teacher.url"),
         ("train teacher.model=m teacher.url=http://me:secret@localhost", "no password"),
         ("train experiment=smoke retrieval.calibration_questions=11", "only 10"),
+        ("train reward.name=mscr", "needs protocol.confidence=true"),
+        ("train experiment=tir tool=search", "needs protocol.style=tags"),
+        ("train experiment=smoke model=MODEL tool=nowhere:f", "No module named 'nowhere'"),
+        ("eval questions=q.jsonl tool=none evaluation.samples=4", "greedy samples"),
+        ("inspect questions=[q.jsonl,q.jsonl]", "names a file twice"),
         ("inspect", "name one file"),
     ],
 )
@@ -86,6 +91,6 @@ def test_saved_settings_come_back_to_the_letter():
 
 @pytest.mark.parametrize("experiment", [file.stem for file in (CONF / "experiment").iterdir()])
 def test_the_command_line_beats_every_experiment(experiment):
-    overrides = ["cluster=gpu", "steps=7", "reward=exact_match", "tool=search", "model=007"]
+    overrides = ["cluster=gpu", "steps=7", "reward=exact_match", "tool=none", "model=007"]
     config = load_config([*overrides, f"experiment={experiment}"])
     assert (config.cluster.device, config.steps, config.model) == ("cuda", 7, "007")

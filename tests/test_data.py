@@ -9,9 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cas_dist import hub
 from cas_dist.config import Config, SplitsConfig
+from cas_dist.config.loading import load_config
 from cas_dist.data.readers import read_corpus, read_questions
 from cas_dist.data.records import Passage, Question
+from cas_dist.data.sets import load_questions
 from cas_dist.data.splits import divide_calibration, split_questions, training_batches
 from cas_dist.data.tables import write_rows
 from cas_dist.data.world import generate_world
@@ -170,3 +173,24 @@ def test_the_two_calibrations_share_no_question_and_count_a_copy_once():
     questions = [Question(str(n), f"Why {n % 9}?", ("So",)) for n in range(30)]
     parts = [[each.question for each in part] for part in divide_calibration(questions, Config())]
     assert (list(map(len, parts)), len({*parts[0], *parts[1]})) == ([5, 4], 9)
+
+
+def test_files_in_a_list_keep_their_ids_and_data_sets_apart(tmp_path):
+    for folder, source in (("a", "nq"), ("b", "nq"), ("c", "hotpotqa"), ("d", None)):
+        (tmp_path / folder).mkdir()
+        row = {"question": "Why?", "answer": "So", "data_source": source}
+        (tmp_path / folder / "q.jsonl").write_text(json.dumps(row))
+    files = ", ".join(f"{tmp_path}/{folder}/q.jsonl" for folder in "abcd")
+    questions = load_questions(load_config([f"questions=[{files}]"]))
+    assert [each.id for each in questions] == [f"{folder}/q.jsonl:0" for folder in "abcd"]
+    sources = ["a/q.jsonl:nq", "b/q.jsonl:nq", "hotpotqa", "d/q.jsonl"]
+    assert [each.data_source for each in questions] == sources
+
+
+def test_tir_reads_gsm8k_in_the_hubs_layout(tmp_path, monkeypatch):
+    row = {"question": "How many?", "answer": "Twice 600 is <<2*600=1200>>1200.\n#### 1,200"}
+    pq.write_table(pa.Table.from_pylist([row]), file := tmp_path / "train.parquet")
+    files = {("openai/gsm8k", "main/train-00000-of-00001.parquet", "dataset"): file}
+    monkeypatch.setattr(hub, "hf_hub_download", lambda *at, repo_type: files[*at, repo_type])
+    [question] = load_questions(load_config(["experiment=tir"]))
+    assert question.answers == ("1,200",)

@@ -14,11 +14,12 @@ from cas_dist.config import AgentConfig, ClusterConfig, GrpoConfig, ProtocolConf
 from cas_dist.data.records import Question
 from cas_dist.episode import Episode, Group, Sampling
 from cas_dist.errors import RunError
+from cas_dist.grading import Grader
 from cas_dist.learner.batches import Sample, grpo_batches, imitation_batches
-from cas_dist.protocol import Protocol
+from cas_dist.protocol import TagProtocol
 from cas_dist.weights import WeightUpdate, receive_weights, send_weights
 
-PROTOCOL = Protocol(ProtocolConfig())
+PROTOCOL = TagProtocol(ProtocolConfig())
 QUESTION = Question("q", "Where was Nelo born?", ("Finda",))
 CONTEXT = np.arange(10, 110, dtype=np.int32)  # several blocks of the prefix cache
 
@@ -46,7 +47,7 @@ def engine(running_engine, learner):
 @pytest.fixture
 def agent(tokenizer):
     limits = AgentConfig(max_tokens=512, turn_tokens=24, max_turns=3)
-    return Agent(PROTOCOL, Codec(tokenizer, False), limits, RewardConfig())
+    return Agent(PROTOCOL, Codec(tokenizer, False), limits, Grader(RewardConfig()))
 
 
 def published(learner, version):

@@ -6,7 +6,8 @@ from cas_dist.data.records import Passage, Question
 from cas_dist.episode import Ending, Episode, Search, require_few_failures
 from cas_dist.errors import RunError
 from cas_dist.evaluation.comparison import paired_gain
-from cas_dist.evaluation.metrics import break_down, episode_row, summarize
+from cas_dist.evaluation.metrics import episode_row, summarize
+from cas_dist.evaluation.report import Evaluation
 
 
 def episode(*ranks, source="", **fields):
@@ -37,7 +38,7 @@ def test_coverage_by_data_set_and_by_turn():
         episode(0, 1, source="two-hop", label_source="teacher", saw_all_evidence=True),
         episode(2, source="one-hop", label_source="answer"),
     ]
-    parts = break_down([episode_row(each) for each in episodes])
+    parts = Evaluation([episode_row(each) for each in episodes], {}).report
     assert parts["label_sources"] == {"teacher": 2, "answer": 1}
     by_set = {n: (s["coverage"], s["saw_all_evidence"]) for n, s in parts["by_data_source"].items()}
     assert by_set == {"one-hop": (0, None), "two-hop": (0.75, 0.5)}

@@ -64,3 +64,19 @@ def test_search_r1_is_cas_with_both_ablations():
     for name, value in both.items():
         paper = "experiment=cas_paper"
         assert changes(paper, paper, f"{name}={value}") == {name: value}
+
+
+def test_car_is_the_confidence_reward_alone_and_cas_car_is_both_papers():
+    confidence = {"reward.name": "mscr", "protocol.confidence": True, "grpo.divide_by_std": False}
+    assert changes("experiment=search_r1", "experiment=car") == confidence
+    assert changes("experiment=cas", "experiment=cas_car") == confidence
+    baseline = changes("experiment=car", "experiment=car", "reward=accuracy")
+    assert baseline == {"reward.name": "accuracy"}
+
+
+def test_tir_stays_mathematics_without_its_tool():
+    for overrides in (["experiment=tir"], ["experiment=tir_demo"], ["experiment=tir", "tool=none"]):
+        resolved = settings(*overrides)
+        assert (resolved["protocol.style"], resolved["reward.matching"]) == ("boxed", "math")
+        tool = ("none", 4) if "tool=none" in overrides else ("python", 5)
+        assert (resolved["tool.name"], resolved["agent.max_turns"]) == tool

@@ -1,16 +1,16 @@
 """Whole runs of the real program, on two of each kind of actor, with a small random model."""
 
 import json
+import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import psutil
-import pyarrow.parquet as pq
 import pytest
 import ray
 from support import models, reference
+from support.program import SMALL, cas, read, rows
+from support.services import serper, serve
 
 from cas_dist.cli import main
 from cas_dist.cluster.actors import require_gpus, start_retrieval, start_shards
@@ -24,23 +24,6 @@ from cas_dist.errors import InputError, RunError
 
 STEPS, QUESTIONS, GROUP = 3, 7, 4
 BY_ANSWER = "labels.source=answer"  # this model's queries seldom find the gold passage itself
-SMALL = ("cluster.cpu_cache_gib=1", "cluster.precision=fp32")
-
-
-def cas(*arguments):
-    ran = subprocess.run(
-        [sys.executable, "-m", "cas_dist", *arguments], capture_output=True, text=True, timeout=900
-    )
-    assert ran.returncode == 0, ran.stdout + ran.stderr
-    return ran.stdout
-
-
-def rows(path):
-    return pq.read_table(path).to_pylist()
-
-
-def read(path):
-    return json.loads(path.read_text())
 
 
 @pytest.fixture(scope="module")
@@ -186,6 +169,25 @@ def test_after_the_corpus_changes_cas_ask_refuses_until_cas_calibrate_refits(run
     assert lines[0] == "Question: If x=1, where was Nelo born?"
     assert lines[-2].startswith("No promise on answers")
     assert "the first search shows evidence at least 80% of the time" in lines[-1]
+
+
+def test_cas_eval_samples_two_sets_with_web_search_and_a_users_reward(run, tmp_path):
+    (tmp_path / "mine.py").write_text("def seven(episode): return 7")
+    sets = f"questions=[{run}/splits/test.jsonl,{run}/splits/validation.jsonl]"
+    sampled = "evaluation.samples=2", "evaluation.temperatures=[0.5]", "retrieval.rule=top_k"
+    with serve(serper(generate_world(300)[0])) as server:
+        web = "tool=web", f"web.url={server.url}", "web.rate_per_s=200", "reward=mine:seven"
+        options = {"cwd": tmp_path, "env": os.environ | {"SERPER_API_KEY": "not-a-real-key"}}
+        printed = cas("eval", f"run={run}", sets, "out=out", *sampled, *web, *SMALL, **options)
+    summary, episodes = read(tmp_path / "out/summary.json"), rows(tmp_path / "out/episodes.parquet")
+    queries = {search["query"] for row in episodes for search in row["searches"]}
+    assert sorted(request.body["q"] for request in server.requests) == sorted(queries) != []
+    assert list(summary["by_data_source"]) == ["test.jsonl", "validation.jsonl"]
+    tested = summary["by_data_source"]["test.jsonl"]
+    assert (tested["episodes"], tested["reward"], tested["passages_per_search"]) == (66, 7, 3)
+    assert tested["intervals"]["pass_at_2"][1] > tested["pass_at_2"]
+    written = [file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()]
+    assert not any(b"not-a-real-key" in each for each in [*written, printed.encode()])
 
 
 def test_another_run_reuses_the_stages_and_the_splits(run, settings, tmp_path):

@@ -8,8 +8,10 @@ from typing import Any
 from cas_dist.config import AbstentionConfig, Config
 from cas_dist.config.loading import as_plain
 from cas_dist.conformal import Abstention
+from cas_dist.evaluation.baselines import fit_baselines
+from cas_dist.evaluation.confidence import Baselines
 from cas_dist.evaluation.metrics import Row, Summary, mean, scored_rows
-from cas_dist.retrieval.index import manifest_of
+from cas_dist.retrieval.index import index_fingerprint
 
 SHAPING_RETRIEVAL = ("rule", "pool_size", "temperature", "top_k", "min_passages")
 
@@ -19,6 +21,7 @@ class Answering:
     abstention: Abstention
     questions: int
     conditions: dict[str, Any]  # all that shaped the answers, apart from the weights
+    baselines: Baselines | None = None  # for a stated confidence
 
     def threshold(self, config: AbstentionConfig) -> float | None:
         return self.abstention.threshold(config.max_error, config.delta)
@@ -32,9 +35,10 @@ class Answering:
 def conditions(config: Config, threshold: float, temperature: float) -> dict[str, Any]:
     settings = as_plain(config)
     names = {part: settings[part] for part in ("protocol", "agent")}
-    names["retrieval"] = SHAPING_RETRIEVAL
+    names |= {"retrieval": SHAPING_RETRIEVAL, "tool": ["max_chars"], "reward": ["matching"]}
     return {
-        "index": manifest_of(config).fingerprint,
+        "tool": config.tool.name,
+        "index": index_fingerprint(config),
         **{f"{part}.{name}": settings[part][name] for part in names for name in names[part]},
         "retrieval threshold": threshold,
         "evaluation.temperatures": temperature,
@@ -44,12 +48,16 @@ def conditions(config: Config, threshold: float, temperature: float) -> dict[str
 def fit_answering(rows: Sequence[Row], conditions: dict[str, Any]) -> Answering:
     rows = scored_rows(rows)
     abstention = Abstention.fit([confidence(row) for row in rows], [row["correct"] for row in rows])
-    return Answering(abstention, len(rows), conditions)
+    return Answering(abstention, len(rows), conditions, fit_baselines(rows))
 
 
 def confidence(row: Row) -> float:
-    """The geometric mean of the answer's token probabilities; 0 without an answer."""
-    return min(1.0, math.exp(-row["score"])) if row["answer"] else 0.0
+    """The stated one if it was asked for, or else the answer's mean token probability."""
+    if not row["answer"]:
+        return 0.0
+    if row["confidence_asked"]:
+        return row["confidence"] or 0.0
+    return min(1.0, math.exp(-row["score"]))
 
 
 def is_answered(row: Row, threshold: float | None) -> bool:

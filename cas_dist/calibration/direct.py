@@ -12,12 +12,17 @@ from cas_dist.data.records import Question
 from cas_dist.display import stage
 from cas_dist.episode import Ending, Episode, Search, require_few_failures
 from cas_dist.retrieval.service import local_service
+from cas_dist.retrieval.web import WebService
 
 
 class DirectSearcher:
     def __init__(self, config: Config) -> None:
         self._config, self._labeller = config, Labeller(config)
-        self._service = local_service(required(config, "index"), config.retrieval)
+        self._service = (
+            WebService(config)
+            if config.tool.name == "web"
+            else local_service(required(config, "index"), config.retrieval)
+        )
 
     async def search(self, questions: Sequence[Question], threshold: float) -> list[Episode]:
         """A labelled episode of one search for each question."""

@@ -18,6 +18,7 @@ Pieces = set[str]
 class Labeller:
     def __init__(self, config: Config) -> None:
         self._wanted = config.labels.source
+        self._searches, self._on_index = config.searches, config.tool.name == "search"
         self._teacher = None
         if config.teacher.url:
             self._teacher = Teacher(config.teacher, Path(config.cache, "teacher"))
@@ -25,17 +26,17 @@ class Labeller:
     def source(self, question: Question) -> str | None:
         """The best source that the settings allow and the question has."""
         available = {
-            "gold_ids": question.gold_passage_ids,
-            "gold_titles": question.gold_titles,
+            "gold_ids": self._on_index and question.gold_passage_ids,
+            "gold_titles": self._on_index and question.gold_titles,
             "teacher": self._teacher and question.answers,
             "answer": question.answer_marks_evidence,
         }
         usable = (name for name, has in available.items() if has and self._wanted in ("auto", name))
-        return next(usable, None)
+        return next(usable, None) if self._searches else None
 
     async def check(self, questions: Sequence[Question]) -> None:
         """Fail now if the source asked for is absent, or the teacher cannot be reached."""
-        answered = [each for each in questions if each.answers]
+        answered = [each for each in questions if each.answers and self._searches]
         if self._wanted != "auto" and answered and not any(map(self.source, answered)):
             raise InputError(f"labels.source={self._wanted}, and no question has such labels")
         taught = next((each for each in questions if self.source(each) == "teacher"), None)

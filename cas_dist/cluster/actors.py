@@ -15,6 +15,7 @@ from cas_dist.errors import InputError
 from cas_dist.learner.actor import LearnerRank
 from cas_dist.retrieval.service import RetrievalService
 from cas_dist.retrieval.shard import Shard
+from cas_dist.retrieval.web import WebService
 from cas_dist.rollout.worker import RolloutWorker
 
 Actor = Any  # a Ray handle, whose methods are made at run time
@@ -58,6 +59,11 @@ def start_retrieval(config: Config, shards: Sequence[Actor]) -> Actor:
         max_concurrency=MAX_CONCURRENT_CALLS,
         **_options(config.cluster, sharers=2),  # it runs while the engines do
     )
+
+
+def start_web(config: Config) -> Actor:
+    options = _options(config.cluster, sharers=2)
+    return _start(WebService, config, max_concurrency=MAX_CONCURRENT_CALLS, **options)
 
 
 def start_calibrator(config: Config) -> Actor:

@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 
-from cas_dist.cluster.actors import start_retrieval, start_shards, start_workers
+from cas_dist.cluster.actors import start_retrieval, start_shards, start_web, start_workers
 from cas_dist.config import Config
 from cas_dist.data.records import Question
 from cas_dist.episode import Episode, Group, Sampling, episodes_of, require_few_failures
@@ -24,8 +24,12 @@ class Rollouts:
 
     def connect(self) -> None:
         """Start retrieval, once the index exists."""
-        self._retrieval = start_retrieval(self._config, start_shards(self._config))
-        ray.get([self._retrieval.check.remote(), *self._started])
+        config, self._retrieval = self._config, None
+        if config.tool.name == "search":
+            self._retrieval = start_retrieval(config, start_shards(config))
+        elif config.tool.name == "web":
+            self._retrieval = start_web(config)
+        ray.get(self._started + ([self._retrieval.check.remote()] if self._retrieval else []))
         ray.get([worker.connect.remote(self._retrieval) for worker in self._workers])
 
     def submit(self, questions: Sequence[Question], sampling: Sampling) -> Pending:
@@ -48,7 +52,7 @@ class Rollouts:
 
     def demonstrate(self, questions: Sequence[Question]) -> list[Episode]:
         ids = [id for question in questions for id in question.gold_passage_ids]
-        found = ray.get(self._retrieval.find.remote(ids))
+        found = ray.get(self._retrieval.find.remote(ids)) if self._retrieval else {}
         pending = []
         for question, worker in zip(questions, cycle(self._workers)):
             gold = [found.get(id) for id in question.gold_passage_ids]

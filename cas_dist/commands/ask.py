@@ -11,12 +11,13 @@ from cas_dist.calibration.threshold import threshold_of
 from cas_dist.config import Config
 from cas_dist.config.loading import is_override
 from cas_dist.data.records import Passage, Question
+from cas_dist.data.sets import load_questions
 from cas_dist.data.tables import write_rows
 from cas_dist.display import answers_line, progress_on_stderr, say
-from cas_dist.episode import Episode
+from cas_dist.episode import Call, Episode
 from cas_dist.errors import InputError
 from cas_dist.evaluation.metrics import Row, episode_row
-from cas_dist.inputs import check_agent, load_questions, with_index_folder
+from cas_dist.inputs import check_agent, with_index_folder
 from cas_dist.runs.export import exported_answering, exported_calibration, exported_config
 
 
@@ -29,6 +30,7 @@ class Reply:
     promised: bool  # whether the promise on answers is in force
     ending: str
     passages: list[Passage]
+    calls: list[Call]
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -65,7 +67,8 @@ def run(arguments: Sequence[str]) -> None:
     if config.questions:
         say(answers_line(summarize_answers(rows, threshold)).strip())
     say(answer_promise(answering, config.abstention))
-    say(evidence_promise(calibration))
+    if config.searches:
+        say(evidence_promise(calibration))
 
 
 def _questions(config: Config, typed: list[str]) -> list[Question]:
@@ -88,17 +91,20 @@ def _reply(episode: Episode, row: Row, threshold: float | None) -> Reply:
         promised=threshold is not None,
         ending=episode.ending.value,
         passages=list(dict.fromkeys(shown)),
+        calls=episode.calls,
     )
 
 
 def _as_text(reply: Reply) -> str:
     if reply.answer is not None:
         outcome = [f"Answer: {reply.answer}", f"Confidence: {reply.confidence:.3f}"]
-    elif reply.confidence:
+    elif reply.ending == "answered":
         outcome = [f"Abstains: confidence {reply.confidence:.3f} is too low for its promise"]
     else:
         outcome = [f"Abstains: it reached no answer ({reply.ending.replace('_', ' ')})"]
     passages = [f"[{each.id}] {each.title}: {each.text}" for each in reply.passages]
     lines = [f"Question: {reply.question}", *outcome, *passages]
+    for call in reply.calls:
+        lines += [f"> {line}" for line in call.request.splitlines()] + [f"= {call.result}"]
     # A passage must not move the cursor, or start a line that looks like an answer.
     return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)

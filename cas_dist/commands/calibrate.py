@@ -1,4 +1,4 @@
-"""`cas calibrate`: both thresholds of a trained agent, or q̂ for an index alone."""
+"""`cas calibrate`: both thresholds of a trained agent, or q̂ for a search tool alone."""
 
 import asyncio
 from collections.abc import Sequence
@@ -12,12 +12,13 @@ from cas_dist.config.loading import load_config, required
 from cas_dist.conformal import KEEP_POOL
 from cas_dist.data.readers import read_questions
 from cas_dist.data.records import Question
+from cas_dist.data.sets import load_questions
 from cas_dist.data.splits import divide_calibration, hold_out_a_third, without
 from cas_dist.display import coverage_line, say
 from cas_dist.errors import InputError
 from cas_dist.evaluation.metrics import Row, Summary, episode_row, summarize
-from cas_dist.inputs import check_agent, load_questions, with_index_folder
-from cas_dist.retrieval.index import manifest_of, open_index
+from cas_dist.inputs import check_agent, check_retrieval, with_index_folder
+from cas_dist.retrieval.index import manifest_of
 from cas_dist.runs.export import export_settings, export_thresholds, exported_config
 from cas_dist.runs.folder import RunFolder
 from cas_dist.storage import read_record, write_json
@@ -28,7 +29,7 @@ REPORTED = ("labelled_share", "pool_recall", "coverage", "marginal_coverage", "s
 def run(overrides: Sequence[str]) -> None:
     config = load_config(overrides)
     if config.run is None:
-        _calibrate_index(config)
+        _calibrate_search(config)
     else:
         _calibrate_run(with_index_folder(exported_config(overrides, "calibration")))
 
@@ -56,18 +57,21 @@ def _calibrate_run(config: Config) -> None:
     export_thresholds(run.model, calibration, answering)
     export_settings(run.model, config)
     say(answer_promise(answering, config.abstention))
-    say(evidence_promise(calibration))
+    if config.searches:
+        say(evidence_promise(calibration))
 
 
-def _calibrate_index(config: Config) -> None:
+def _calibrate_search(config: Config) -> None:
     """Each question is its own query, and a third are held out to check the fit."""
-    folder, out = required(config, "index"), required(config, "out")
-    if config.retrieval.rule == "top_k":
-        raise InputError("retrieval.rule=top_k has no threshold to calibrate")
+    out = required(config, "out")
+    if not config.has_retrieval_threshold:
+        cause = "retrieval.rule=top_k" if config.searches else f"tool={config.tool.name}"
+        raise InputError(f"{cause} has no threshold to calibrate")
     if out.exists():
         read_record(out, Calibration)  # an older one may be overwritten, and nothing else
-    open_index(folder, config.corpus, config.encoder)
-    fitting, held_out = hold_out_a_third(read_questions(required(config, "questions")))
+    if check_retrieval(config):
+        raise InputError(f"index={config.index} is not an index; build it with `cas index`")
+    fitting, held_out = hold_out_a_third(load_questions(config))
 
     calibration, rows = asyncio.run(_fit_and_check(config, fitting, held_out))
     checked = _report(rows)

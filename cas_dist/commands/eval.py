@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cas_dist.display import answers_line, coverage_line, decoding, percent, say
-from cas_dist.inputs import check_agent, load_questions, new_folder, with_index_folder
+from cas_dist.data.sets import load_questions
+from cas_dist.display import answers_line, coverage_line, decoding, say, show_sets
+from cas_dist.errors import InputError
+from cas_dist.inputs import check_agent, new_folder, with_index_folder
 from cas_dist.runs.export import exported_answering, exported_calibration, exported_config
 from cas_dist.runs.folder import write_evaluation
 from cas_dist.storage import require_vacant
@@ -12,6 +14,8 @@ from cas_dist.storage import require_vacant
 
 def run(overrides: Sequence[str]) -> None:
     config = with_index_folder(exported_config(overrides, "test"))
+    if config.evaluation.samples > 1 and not all(config.evaluation.temperatures):
+        raise InputError("greedy samples are all alike; add `evaluation.temperatures=[1]`")
     out = Path(config.out or new_folder("eval"))
     require_vacant(out, "out")
     questions = load_questions(config)
@@ -28,11 +32,8 @@ def run(overrides: Sequence[str]) -> None:
                 config, rollouts, questions, temperature, calibration, answering
             )
             write_evaluation(folder, scored)
-            summary = scored.summary
-            say(
-                f"On {len(questions)} questions, {decoding(temperature)}:\n"
-                f"  Exact match {percent(summary['exact_match'])}, F1 {percent(summary['f1'])}\n"
-                f"  Searches: {coverage_line(summary)}\n"
-                f"{answers_line(summary)}"
-                f"  Rows and summary: {folder}"
-            )
+            say(f"\nOn {len(questions)} questions, {decoding(temperature)}, with 95% intervals:")
+            show_sets(scored.report["by_data_source"])
+            if config.searches:
+                say(f"  Searches: {coverage_line(scored.summary)}")
+            say(f"{answers_line(scored.summary)}  Rows and summary: {folder}")

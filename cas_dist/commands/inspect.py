@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cas_dist.config.loading import load_config
-from cas_dist.data.readers import read_corpus, read_questions
+from cas_dist.data.readers import read_corpus
+from cas_dist.data.sets import load_questions
 from cas_dist.errors import InputError
 
 
 def run(overrides: Sequence[str]) -> None:
     config = load_config(overrides)
     if config.questions and not config.corpus:
-        for each in read_questions(Path(config.questions)):
+        for each in load_questions(config):
             _print({"id": each.id, "question": each.question, "answers": each.answers})
     elif config.corpus and not config.questions:
         for passage in read_corpus(Path(config.corpus)):

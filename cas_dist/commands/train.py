@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from cas_dist.calibration.promises import answer_promise
+from cas_dist.config import Config
 from cas_dist.config.loading import load_config, required
-from cas_dist.display import answers_line, coverage_line, decoding, percent, say
+from cas_dist.display import answers_line, confidence_lines, coverage_line, decoding, percent, say
+from cas_dist.evaluation.comparison import Outcome
 from cas_dist.inputs import training_inputs
 from cas_dist.runs.export import exported_answering
 from cas_dist.runs.folder import RunFolder
@@ -22,18 +24,24 @@ def run(overrides: Sequence[str]) -> None:
     outcomes = train(inputs, folder)
     folder.write_summary({"finished": True, "outcomes": [asdict(each) for each in outcomes]})
 
-    retrieval = inputs.config.retrieval
-    target = f" (target {1 - retrieval.alpha:.1%})" if retrieval.rule != "top_k" else ""
     for outcome in outcomes:
-        gain = outcome.gain
-        say(
-            f"\nOn {gain.questions} test questions, {decoding(outcome.temperature)}:\n"
-            f"  Exact match: {percent(outcome.before['exact_match'])} before, "
-            f"{percent(outcome.after['exact_match'])} after ({100 * gain.mean:+.1f} points, "
-            f"95% interval {100 * gain.low:+.1f} to {100 * gain.high:+.1f})\n"
-            f"  First searches{target}: {coverage_line(outcome.after, 'first_search_')}\n"
-            f"  All searches: {coverage_line(outcome.after)}\n"
-            f"{answers_line(outcome.after)}".rstrip()
-        )
+        say(f"\nOn {len(inputs.splits.test)} test questions, {decoding(outcome.temperature)}:")
+        say(_describe(outcome, inputs.config).rstrip())
     say(f"\n{answer_promise(exported_answering(folder.model), inputs.config.abstention)}")
     say(f"Model: {folder.model}")
+
+
+def _describe(outcome: Outcome, config: Config) -> str:
+    after, accuracy = outcome.after, percent(outcome.after["exact_match"])
+    if outcome.before and (gain := outcome.gain):
+        accuracy = (
+            f"{percent(outcome.before['exact_match'])} before, {accuracy} after "
+            f"({100 * gain.mean:+.1f} points, "
+            f"95% interval {100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
+        )
+    text = f"  Exact match: {accuracy}\n"
+    if config.searches:
+        level = f" (target {1 - config.retrieval.alpha:.1%})" * config.has_retrieval_threshold
+        text += f"  First searches{level}: {coverage_line(after, 'first_search_')}\n"
+        text += f"  All searches: {coverage_line(after)}\n"
+    return text + confidence_lines(after) + answers_line(after)

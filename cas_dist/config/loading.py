@@ -15,10 +15,12 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import TypeAdapter, ValidationError
 
-from cas_dist.config.schema import Config
+from cas_dist.config.schema import Config, PilotConfig
 from cas_dist.errors import InputError
+from cas_dist.plugins import is_plugin
 
 CONF = Path(__file__).parent.parent / "conf"
+HUB_DATA = "hf://datasets/"
 ADAPTER = TypeAdapter(Config)
 
 
@@ -28,11 +30,11 @@ def load_config(overrides: Sequence[str], saved: Mapping[str, Any] | None = None
     literal = json.loads(json.dumps(saved or {}).replace("${", r"\\${"))
     base = OmegaConf.merge(as_plain(Config()), literal)
     ConfigStore.instance().store("defaults", base)
-    arguments = [_for_hydra(override) for override in overrides]
+    arguments = [part for override in overrides for part in _for_hydra(override)]
     try:
         with initialize_config_dir(str(CONF), version_base="1.3"):
             settings = OmegaConf.to_container(compose("config", arguments), resolve=True)
-        return _with_files_resolved(ADAPTER.validate_python(settings))
+        return _resolved(ADAPTER.validate_python(settings))
     except (HydraException, OmegaConfBaseException) as error:
         cause = str(error).strip().splitlines()[0]
         raise InputError(f"cannot read the overrides `{' '.join(overrides)}`: {cause}") from error
@@ -66,7 +68,7 @@ def _settings(section: Any = Config, prefix: str = "") -> Iterator[tuple[str, An
             yield prefix + each.name, each.type
 
 
-def _for_hydra(override: str) -> str:
+def _for_hydra(override: str) -> list[str]:
     """Check an override's name, and quote text that Hydra's grammar would reject."""
     key, equals, value = override.partition("=")
     if not equals:
@@ -74,19 +76,29 @@ def _for_hydra(override: str) -> str:
     name = key.lstrip("+")
     types = dict(_settings())
     groups = [folder.name for folder in CONF.iterdir() if folder.is_dir()]
+    if name in ("tool", "reward") and is_plugin(value):
+        return [*["tool=_plugin"] * (name == "tool"), f"{name}.name={_quoted(value)}"]
     if name in groups:
-        options = sorted(file.stem for file in (CONF / name).glob("*.yaml"))
+        options = sorted(file.stem for file in (CONF / name).glob("[a-z]*.yaml"))
         if value not in options:
             raise InputError(f"{name}={value} does not exist; choose from {', '.join(options)}")
-        return f"{name}={value}"
+        return [f"{name}={value}"]
     if name not in types:
         nested = [known for known in types if known.endswith(f".{name}")]
         close = nested or difflib.get_close_matches(name, [*types, *groups], n=1)
         hint = f"; did you mean {' or '.join(close)}?" if close else ""
         raise InputError(f"there is no setting `{name}`{hint}")
-    if types[name] in (str, str | None) and value != "null" and not value.startswith(("'", '"')):
-        value = QuotedString(value, Quote.single).with_quotes()
-    return f"{name}={value}"
+    if name == "questions" and value.startswith("[") and value.endswith("]"):
+        value = f"[{','.join(_quoted(each.strip()) for each in value[1:-1].split(','))}]"
+    elif name in ("questions", "tool.name", "reward.name") or types[name] in (str, str | None):
+        value = _quoted(value)
+    return [f"{name}={value}"]
+
+
+def _quoted(text: str) -> str:
+    if text == "null" or text.startswith(("'", '"')):
+        return text
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def _describe(error: ValidationError) -> str:
@@ -97,21 +109,37 @@ def _describe(error: ValidationError) -> str:
     return f"{name}={first['input']}: {first['msg'].lower()}"
 
 
-def _with_files_resolved(config: Config) -> Config:
+def _resolved(config: Config) -> Config:
     """Make paths absolute, since actors have their own working folders, and read the prompt."""
     changes: dict[str, Any] = {}
-    for name in ("questions", "corpus", "index", "calibration", "run", "out", "cache"):
+    for name in ("corpus", "index", "calibration", "run", "out", "cache"):
         if (value := getattr(config, name)) is not None:
-            if not value:
-                raise InputError(f"{name}= is empty")
-            changes[name] = str(Path(value).expanduser().absolute())
-    for name in ("model", "encoder"):
-        if (value := getattr(config, name)) and (folder := Path(value).expanduser()).is_dir():
-            changes[name] = str(folder.resolve())
-    for name in ("questions", "corpus", "calibration"):
-        if name in changes and not Path(changes[name]).is_file():
-            raise InputError(f"{name}={changes[name]}: there is no such file")
+            changes[name] = _absolute(name, value)
+    if isinstance(config.questions, tuple):
+        changes["questions"] = tuple(_absolute("questions", each) for each in config.questions)
+    elif config.questions is not None:
+        changes["questions"] = _absolute("questions", config.questions)
+    changes |= {name: _model(getattr(config, name)) for name in ("model", "encoder")}
+    changes["pilot"] = PilotConfig(_model(config.pilot.prompted), _model(config.pilot.no_tool))
     if config.protocol.prompt_file:
         prompt = Path(config.protocol.prompt_file).expanduser().read_text("utf-8-sig")
         changes["protocol"] = replace(config.protocol, prompt=prompt, prompt_file=None)
+    if config.grpo.divide_by_std is None:
+        changes["grpo"] = replace(config.grpo, divide_by_std=not config.protocol.confidence)
     return replace(config, **changes)
+
+
+def _absolute(setting: str, value: str) -> str:
+    if not value:
+        raise InputError(f"{setting}= is empty")
+    if setting == "questions" and value.startswith(HUB_DATA):
+        return value
+    path = Path(value).expanduser().absolute()
+    if setting in ("questions", "corpus", "calibration") and not path.is_file():
+        raise InputError(f"{setting}={path}: there is no such file")
+    return str(path)
+
+
+def _model(name: str | None) -> str | None:
+    is_folder = name and (folder := Path(name).expanduser()).is_dir()
+    return str(folder.resolve()) if is_folder else name

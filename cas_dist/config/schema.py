@@ -18,6 +18,7 @@ STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 Level = Annotated[float, Field(gt=0, lt=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
+PLUGIN = r"[\w.]+:[\w.]+"
 Tag = Annotated[str, Field(pattern=r"^[\w-]+$")]
 
 
@@ -25,25 +26,36 @@ Tag = Annotated[str, Field(pattern=r"^[\w-]+$")]
 class ProtocolConfig:
     """How the policy is prompted, and the tags it writes."""
 
+    style: Literal["tags", "boxed"] = "tags"
+    """`boxed` is for mathematics: a fenced block is a call, and `\\boxed{}` holds the answer."""
     tags: tuple[Tag, Tag, Tag, Tag] = ("think", "search", "information", "answer")
     """The names of the reasoning, query, result and answer tags."""
     prompt: str = (
         "Answer the question. Begin each turn by reasoning in <{reasoning}></{reasoning}>. "
         "Then either look something up with <{query}>a query</{query}> and read the "
-        "<{result}> that comes back, or finish with <{answer}>a short answer</{answer}>.\n\n"
-        "Question: {question}"
+        "<{result}> that comes back, or finish with <{answer}>a short answer</{answer}>."
+        "{confidence_request}\n\nQuestion: {question}"
     )
-    """The user's message. `{question}` and the four tag roles are filled in."""
+    """The user's message. docs/configuration.md lists what is filled in."""
     prompt_file: str | None = None
     """A text file that replaces `prompt`."""
     prompt_from_data: bool = False
     """Use each question's own `prompt` column, as verl's parquet files have."""
     result_as_turn: bool = False
     """Return a result as a new chat turn instead of continuing the policy's own."""
+    confidence: bool = False
+    """Ask for a confidence after the answer. The rewards that score one turn this on."""
+    confidence_tag: Tag = "confidence"
+    """The name of its tag."""
+    confidence_request: str = (
+        "After the answer, write in <{confidence}></{confidence}> how likely it is to be right, "
+        "from 0 to 100."
+    )
+    """The words that ask for it."""
 
     def __post_init__(self) -> None:
-        if len(set(self.tags)) < len(self.tags):
-            raise ValueError("the four tags must differ")
+        if len({*self.tags, self.confidence_tag}) <= len(self.tags):
+            raise ValueError("the tags must all differ")
         if self.prompt.count("{question}") != 1:
             raise ValueError("the prompt must hold {question} once")
 
@@ -68,8 +80,14 @@ class AgentConfig:
 
 @dataclass(frozen=True, config=STRICT)
 class ToolConfig:
-    """What happens when the tool fails."""
+    """What the policy can call, and what happens when that fails."""
 
+    name: Annotated[str, Field(pattern=rf"^(search|web|python|none|{PLUGIN})$")] = "search"
+    """Set it as `tool=NAME` or `tool=module:function`, which bring the prompt too."""
+    max_chars: Annotated[int, Field(ge=16, le=65_536)] = 2000
+    """A longer text from a tool loses its middle."""
+    concurrency: PositiveInt | None = None
+    """Calls at once from each engine. By default a core each for `python`, and 32 for your own."""
     timeout_s: PositiveFloat = 120.0
     """A call that takes longer has failed."""
     max_failure_rate: Share = 0.1
@@ -77,11 +95,39 @@ class ToolConfig:
 
 
 @dataclass(frozen=True, config=STRICT)
-class RewardConfig:
-    """The reward for exact match and format."""
+class PythonConfig:
+    """The limits of one program in the sandbox."""
 
+    time_s: Annotated[int, Field(ge=1, le=600)] = 5
+    """Seconds of computing. It may take four times as long by the clock."""
+    memory_mib: Annotated[int, Field(ge=256)] = 1024
+    """Of address space."""
+    scratch_mib: PositiveInt = 8
+    """Its private `/tmp`. It may print as much again."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class RewardConfig:
+    """What an episode earns."""
+
+    name: Annotated[str, Field(pattern=rf"^(exact_match|accuracy|brier|mscr|{PLUGIN})$")] = (
+        "exact_match"
+    )
+    """Set it as `reward=NAME` or `reward=module:function`."""
+    matching: Literal["text", "math"] = "text"
+    """Answers are equal as normalised text, or by math-verify."""
+    check_timeout_s: PositiveFloat = 5.0
+    """An answer that math-verify takes longer over is wrong."""
     format_weight: Annotated[float, Field(ge=0, lt=0.5)] = 0.2
-    """The part of the reward that is earned by following the grammar."""
+    """The part of `exact_match` that is earned by following the grammar."""
+    format_penalty: NonNegativeFloat = 0.2
+    """What `accuracy`, `brier` and `mscr` subtract for breaking it."""
+    brier_weight: NonNegativeFloat = 1.0
+    """λ: the weight of the squared error in `brier`."""
+    right_weight: NonNegativeFloat = 1.0
+    """β₁: what `mscr` adds for being sure and right."""
+    wrong_weight: NonNegativeFloat = 1.0
+    """β₂: what it takes for being sure and wrong. Honesty pays only when the two are equal."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -148,6 +194,8 @@ class EndpointConfig:
     """Further attempts after a timeout, a rate limit or a server's error."""
     concurrency: Annotated[int, Field(ge=1, le=100)] = 16
     """The most requests in flight from one process."""
+    rate_per_s: PositiveFloat | None = None
+    """The most requests that one process starts in a second, retries included."""
 
     def __post_init__(self) -> None:
         if self.url is not None and not re.fullmatch(r"https?://[^\s@?#/][^\s@?#]*", self.url):
@@ -169,6 +217,14 @@ class TeacherConfig(EndpointConfig):
         super().__post_init__()
         if (self.url is None) != (self.model is None):
             raise ValueError("url and model are needed together")
+
+
+@dataclass(frozen=True, config=STRICT)
+class WebConfig(EndpointConfig):
+    """Serper, for `tool=web`. One process makes all of a job's requests."""
+
+    url: str = "https://google.serper.dev"
+    rate_per_s: PositiveFloat | None = 5.0
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -223,6 +279,14 @@ class GrpoConfig:
     """The largest ratio that counts when the advantage is negative."""
     kl_weight: NonNegativeFloat = 0.001
     """Of the penalty for leaving the initial policy. At 0 no reference model is loaded."""
+    divide_by_std: bool | None = None
+    """Standardise advantages. By default only without a stated confidence, which it distorts."""
+    confidence_weight: PositiveFloat | None = 4.0
+    """Of the confidence's own advantage, under `brier` and `mscr`. `null` uses the episode's."""
+    confidence_spread: NonNegativeFloat = 0.8
+    """The width of the range of confidences that the policy is paid to keep trying, at first."""
+    confidence_spread_steps: PositiveInt = 100
+    """Steps over which that width falls to 0."""
     tied_keep_rate: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The share of groups with equal rewards whose KL term is computed. 1 is exact."""
     recompute_logprobs: bool = False
@@ -283,6 +347,20 @@ class EvaluationConfig:
 
     temperatures: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (0.0,)
     """One evaluation at each; 0 is greedy. An exported model is calibrated at the first."""
+    samples: Annotated[int, Field(ge=1, le=1024)] = 1
+    """For `cas eval`: episodes for each question, which give pass@k."""
+    before_training: bool = True
+    """For `cas train`: score the initial policy too. Runs that share it need that only once."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class PilotConfig:
+    """The untrained models of `cas pilot`."""
+
+    prompted: str | None = None
+    """With the tool. By default the model that the run's reinforcement learning started from."""
+    no_tool: str | None = None
+    """Without it. By default the same."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -311,8 +389,8 @@ class Config:
     """The policy: a hub name or a folder."""
     encoder: str | None = None
     """A hub name or a folder. By default the index's own, and e5-small-v2 for a new index."""
-    questions: str | None = None
-    """A file of questions and answers."""
+    questions: str | tuple[str, ...] | None = None
+    """A file of questions and answers, or `[a list, of files]`."""
     corpus: str | None = None
     """A file of passages."""
     index: str | None = None
@@ -320,11 +398,11 @@ class Config:
     calibration: str | None = None
     """For `cas eval`: a file written by `cas calibrate` or exported with a model."""
     demo_world: Annotated[int, Field(ge=10, le=10_000)] | None = None
-    """Without `questions`, generate a world of this many people."""
+    """Without `questions`, generate a world of this many people, or as many problems in `boxed`."""
     run: str | None = None
     """The run folder. By default a new one under `runs/`."""
     out: str | None = None
-    """Where `cas calibrate`, `cas eval` and `cas ask` write."""
+    """Where `cas calibrate`, `eval`, `ask` and `pilot` write."""
     cache: str = "runs/cache"
     """Where indexes, warm starts, first calibrations and services' replies are kept."""
     steps: PositiveInt | None = None
@@ -335,6 +413,8 @@ class Config:
     protocol: ProtocolConfig = field(default_factory=ProtocolConfig)
     agent: AgentConfig = field(default_factory=AgentConfig)
     tool: ToolConfig = field(default_factory=ToolConfig)
+    python: PythonConfig = field(default_factory=PythonConfig)
+    web: WebConfig = field(default_factory=WebConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
     retrieval: RetrievalConfig = field(default_factory=RetrievalConfig)
     labels: LabelsConfig = field(default_factory=LabelsConfig)
@@ -346,8 +426,22 @@ class Config:
     learner: LearnerConfig = field(default_factory=LearnerConfig)
     splits: SplitsConfig = field(default_factory=SplitsConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    pilot: PilotConfig = field(default_factory=PilotConfig)
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
 
     def __post_init__(self) -> None:
         if self.labels.source == "teacher" and self.teacher.url is None:
             raise ValueError("labels.source=teacher needs teacher.url and teacher.model")
+        if self.reward.name in ("accuracy", "brier", "mscr") and not self.protocol.confidence:
+            raise ValueError(f"reward={self.reward.name} needs protocol.confidence=true")
+        style = "tags" if self.searches else "boxed" if self.tool.name == "python" else None
+        if style not in (None, self.protocol.style):
+            raise ValueError(f"tool={self.tool.name} needs protocol.style={style}")
+
+    @property
+    def searches(self) -> bool:
+        return self.tool.name in ("search", "web")
+
+    @property
+    def has_retrieval_threshold(self) -> bool:
+        return self.searches and self.retrieval.rule != "top_k"

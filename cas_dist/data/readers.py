@@ -15,6 +15,7 @@ ID = ("id", "_id")
 QUESTION = ("question", "query")
 ANSWERS = ("golden_answers", "answers", "answer")
 TEXT = ("text", "contents")
+GSM8K_MARK = "\n#### "  # between a worked solution and its answer
 QUOTED_LIST = re.compile(r"""\[\s*(["'].*["']\s*)?\]""", re.DOTALL)
 
 Record = TypeVar("Record", Question, Passage)
@@ -48,13 +49,15 @@ def _read(
 
 def _question(id: str, row: Row, need_answers: bool) -> Question:
     answers = _texts(_first(row, ANSWERS)) or _texts(_verl_answers(row))
+    answers = tuple(answer.rpartition(GSM8K_MARK)[2] for answer in answers)
     text = _required_text(row, QUESTION)
     if need_answers and not answers:
         raise ValueError(_missing(row, ANSWERS))
     messages = row.get("prompt")
     prompt = tuple(messages) if isinstance(messages, list) else ()
+    request = row["request"] if isinstance(row.get("request"), str) else ""
     ids, source = _texts(row.get("gold_passage_ids")), _text(row.get("data_source"))
-    return Question(id, text, answers, ids, prompt, _gold_titles(row), source)
+    return Question(id, text, answers, ids, prompt, _gold_titles(row), source, request)
 
 
 def _gold_titles(row: Row) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ class Question:
     prompt: tuple[dict[str, str], ...] = ()  # ready-made chat messages, as in verl's files
     gold_titles: tuple[str, ...] = ()
     data_source: str = ""
+    request: str = ""  # what a demonstration sends to a tool that is not a search
 
     @property
     def answer_marks_evidence(self) -> bool:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from scipy.special import ndtri
 
-from cas_dist.evaluation.metrics import Evaluation, Row, Summary, scored_rows
+from cas_dist.evaluation.metrics import Row, Summary, scored_rows
+from cas_dist.evaluation.report import Evaluation
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,14 @@ class Gain:
 @dataclass(frozen=True)
 class Outcome:
     temperature: float
-    before: Summary
+    before: Summary | None
     after: Summary
-    gain: Gain
+    gain: Gain | None
 
 
-def compare(temperature: float, before: Evaluation, after: Evaluation) -> Outcome:
+def compare(temperature: float, before: Evaluation | None, after: Evaluation) -> Outcome:
+    if before is None:
+        return Outcome(temperature, None, after.summary, None)
     return Outcome(temperature, before.summary, after.summary, paired_gain(before.rows, after.rows))
 
 

@@ -1,22 +1,19 @@
 """A row for each episode, and summaries that are computed from those rows alone."""
 
-from collections import Counter, defaultdict
+import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from cas_dist.episode import Episode, Search
+from cas_dist.evaluation.confidence import Values, confidence_figures
 from cas_dist.rewards import token_f1
 
 Row = dict[str, Any]
 Summary = dict[str, float | None]
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    rows: list[Row]
-    summary: Summary
 
 
 def episode_row(episode: Episode) -> Row:
@@ -29,9 +26,10 @@ def episode_row(episode: Episode) -> Row:
         "text": episode.text,
         "answer": answer,
         "correct": episode.correct,
-        "f1": 0.0 if answer is None else token_f1(answer, question.answers),
+        "f1": max(float(episode.correct), token_f1(answer, question.answers) if answer else 0.0),
         "valid": episode.valid,
-        "confidence": None,
+        "confidence_asked": episode.confidence_asked,
+        "confidence": episode.confidence,
         "reward": episode.reward,
         "score": episode.score if episode.usable else None,
         "weight": episode.weight,
@@ -40,6 +38,8 @@ def episode_row(episode: Episode) -> Row:
         "void_turns": episode.void_turns,
         "tokens": len(episode.tokens),
         "policy_tokens": len(episode.policy_positions),
+        "tool_calls": len(episode.searches) + len(episode.calls),
+        "passages": sum(search.shown for search in episode.searches),
         "label_source": episode.label_source,
         "saw_all_evidence": episode.saw_all_evidence,
         "searches": [_search_row(search) for search in episode.searches],
@@ -62,6 +62,15 @@ def scored_rows(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row["ending"] != "tool_failed"]
 
 
+def stating_rows(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if row["confidence"] is not None]
+
+
+def column(rows: Sequence[Row], name: str) -> Values:
+    """With NaN where a row has no value."""
+    return np.array([row.get(name) for row in rows], dtype=float)
+
+
 def summarize(rows: Sequence[Row]) -> Summary:
     scored = scored_rows(rows)
     multi_hop = [row for row in scored if row["saw_all_evidence"] is not None]
@@ -76,27 +85,42 @@ def summarize(rows: Sequence[Row]) -> Summary:
         "void_rate": mean(row["void_turns"] > 0 for row in scored),
         "tokens_per_episode": mean(row["tokens"] for row in scored),
         "searches_per_episode": mean(len(row["searches"]) for row in scored),
+        "tool_calls_per_episode": mean(row["tool_calls"] for row in scored),
+        "passages_per_episode": mean(row["passages"] for row in scored),
+        **_pass_at_k(scored),
+        **_summarize_confidences(scored),
         "saw_all_evidence": mean(row["saw_all_evidence"] for row in multi_hop),
         **summarize_searches([search for row in scored for search in row["searches"]]),
         **{f"first_search_{name}": value for name, value in first.items()},
     }
 
 
-def break_down(rows: Sequence[Row]) -> dict[str, Any]:
-    """A guarantee over all questions can hide a data set or a turn that falls short."""
-    by_source, by_turn = defaultdict(list), defaultdict(list)
-    for row in scored_rows(rows):
-        by_source[row["data_source"]].append(row)
-        for turn, search in enumerate(row["searches"], 1):
-            by_turn[turn].append(search)
+def _pass_at_k(rows: Sequence[Row]) -> Summary:
+    """The chance that k of a question's samples hold a right one, for k = 2, 4, … and all."""
+    drawn = Counter(row["question_id"] for row in rows)
+    wrong = Counter(row["question_id"] for row in rows if not row["correct"])
+    most = max(drawn.values(), default=1)
     return {
-        "label_sources": Counter(row["label_source"] or "none" for row in rows),
-        "by_data_source": {name: summarize(part) for name, part in sorted(by_source.items())},
-        "by_turn": [
-            {"turn": turn, "searches": len(part), **summarize_searches(part)}
-            for turn, part in by_turn.items()
-        ],
+        f"pass_at_{k}": mean(
+            1 - math.comb(wrong[id], k) / math.comb(n, k) for id, n in drawn.items() if n >= k
+        )
+        for k in sorted({most, *(2**power for power in range(most.bit_length()))} - {1})
     }
+
+
+def _summarize_confidences(rows: Sequence[Row]) -> Summary:
+    """Missing ones are counted. The other figures are over those that were stated."""
+    if not any(row["confidence_asked"] for row in rows):
+        return {}
+    stating = stating_rows(rows)
+    summary: Summary = {"missing_confidences": len(rows) - len(stating)}
+    summary |= confidence_figures(column(stating, "confidence"), column(stating, "correct"))
+    for baseline in ("scaled", "base_rate"):
+        if guessed := [row for row in stating if row.get(f"{baseline}_confidence") is not None]:
+            guesses = column(guessed, f"{baseline}_confidence")
+            figures = confidence_figures(guesses, column(guessed, "correct"))
+            summary |= {f"{baseline}_{name}": figures[name] for name in ("ece", "brier")}
+    return summary
 
 
 def summarize_searches(searches: Sequence[Row]) -> Summary:

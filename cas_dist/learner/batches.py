@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cas_dist.config import GrpoConfig
+from cas_dist.config import GrpoConfig, RewardConfig
 from cas_dist.episode import Episode, Group
+from cas_dist.learner.advantages import Advantage, token_advantages
 
-EPSILON = 1e-6
+EXACT_MATCH = RewardConfig()
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,11 @@ class Sample:
     tokens: NDArray[np.int32]
     positions: NDArray[np.int64]  # of the policy's tokens
     logprobs: NDArray[np.float32]  # the sampler's, one for each position
-    advantage: float = 0.0  # times the episode's ACI weight
+    advantage: Advantage = 0.0  # times the ACI weight
     kl_scale: float = 0.0
 
     @classmethod
-    def of(cls, episode: Episode, advantage: float = 0.0, kl_scale: float = 0.0) -> "Sample":
+    def of(cls, episode: Episode, advantage: Advantage = 0.0, kl_scale: float = 0.0) -> "Sample":
         positions = episode.policy_positions
         tokens = episode.tokens[: positions[-1] + 1]
         return cls(tokens, positions, episode.policy_logprobs, advantage, kl_scale)
@@ -36,43 +37,45 @@ class Batch:
     learning_rate: float
 
 
-def advantages(rewards: Sequence[float]) -> NDArray[np.float64]:
-    values = np.asarray(rewards, dtype=float)
-    if values.min() == values.max():
-        return np.zeros_like(values)
-    return np.asarray((values - values.mean()) / (values.std(ddof=1) + EPSILON))
-
-
-def grpo_batches(groups: Sequence[Group], config: GrpoConfig, step: int, seed: int) -> list[Batch]:
+def grpo_batches(
+    groups: Sequence[Group],
+    config: GrpoConfig,
+    step: int,
+    seed: int,
+    reward: RewardConfig = EXACT_MATCH,
+) -> list[Batch]:
     """The updates of a step, which counts from 1."""
     rng, size = np.random.default_rng(seed), config.questions_per_update
     rate = config.learning_rate * min(1.0, step / max(1, config.warmup_steps))
     return [
-        _grpo_batch(groups[start : start + size], config, rate, rng)
+        Batch(*_samples(groups[start : start + size], config, reward, step, rng), rate)
         for start in range(0, len(groups), size)
     ]
 
 
-def _grpo_batch(
-    groups: Sequence[Group], config: GrpoConfig, learning_rate: float, rng: np.random.Generator
-) -> Batch:
+def _samples(
+    groups: Sequence[Group],
+    config: GrpoConfig,
+    reward: RewardConfig,
+    step: int,
+    rng: np.random.Generator,
+) -> tuple[list[Sample], int]:
     samples, policy_tokens = [], 0
     for group in groups:
         if not (episodes := [episode for episode in group.episodes if episode.usable]):
             continue
-        group_advantages = advantages([episode.reward for episode in episodes])
-        kl_scale = 1.0
-        if not group_advantages.any():
+        advantages, kl_scale = token_advantages(episodes, config, reward, step), 1.0
+        if not any(map(np.any, advantages)):
             # Only the KL term is left. A random share, weighted up, has the same mean.
             kept = config.kl_weight > 0 and rng.random() < config.tied_keep_rate
             kl_scale = kept / config.tied_keep_rate
-        for episode, advantage in zip(episodes, group_advantages, strict=True):
+        for episode, advantage in zip(episodes, advantages, strict=True):
             if config.drop_void_episodes and episode.void_turns:
                 continue
             policy_tokens += len(episode.policy_positions)
             if kl_scale:
-                samples.append(Sample.of(episode, episode.weight * advantage, kl_scale))
-    return Batch(samples, policy_tokens, learning_rate)
+                samples.append(Sample.of(episode, advantage, kl_scale))
+    return samples, policy_tokens
 
 
 def imitation_batches(episodes: Sequence[Episode], size: int, peak_rate: float) -> list[Batch]:

@@ -62,7 +62,15 @@ class Index:
 
 
 def manifest_of(config: Config) -> Manifest:
+    """What a calibration is bound to. Web snippets have an encoder, and no index."""
+    if config.tool.name == "web":
+        prefixes = config.retrieval.query_prefix, config.retrieval.passage_prefix
+        return Manifest("web", config.encoder or DEFAULT_ENCODER, *prefixes, 0, 0)
     return Index(required(config, "index")).manifest
+
+
+def index_fingerprint(config: Config) -> str | None:
+    return manifest_of(config).fingerprint if config.searches else None
 
 
 def encoder_input(passage: Passage) -> str:

@@ -12,8 +12,9 @@ from cas_dist.config import Config
 from cas_dist.data.records import Passage, Question
 from cas_dist.demonstrations import demonstrate
 from cas_dist.episode import Episode, Group, Sampling
-from cas_dist.protocol import Protocol
-from cas_dist.tools.search import SearchTool
+from cas_dist.grading import Grader
+from cas_dist.protocol import make_protocol
+from cas_dist.tools.choice import make_tool
 
 if TYPE_CHECKING:
     from cas_dist.weights import WeightUpdate
@@ -28,14 +29,14 @@ class RolloutWorker:
 
         from cas_dist.rollout.engine import Engine
 
-        config, protocol = self._config, Protocol(self._config.protocol)
+        config, protocol = self._config, make_protocol(self._config)
         codec = Codec(AutoTokenizer.from_pretrained(config.model), config.protocol.result_as_turn)
-        self._agent = Agent(protocol, codec, config.agent, config.reward)
+        self._agent = Agent(protocol, codec, config.agent, Grader(config.reward))
         self._labeller = Labeller(config)
         self._engine = Engine(config.model, config.agent.max_tokens, protocol.stops, config.cluster)
 
     async def connect(self, retrieval: Any) -> None:
-        self._tool = SearchTool(retrieval.search.remote, self._config.tool.timeout_s)
+        self._tool = make_tool(self._config, retrieval.search.remote if retrieval else None)
 
     async def roll_out(self, question: Question, sampling: Sampling) -> Group:
         runs = (
@@ -47,8 +48,7 @@ class RolloutWorker:
         return Group(episodes, sampling.threshold)
 
     async def demonstrate(self, question: Question, gold: list[Passage]) -> Episode | None:
-        max_passages = self._config.warm_start.max_passages
-        return await demonstrate(self._agent, question, gold, self._tool, max_passages)
+        return await demonstrate(self._agent, question, gold, self._tool, self._config)
 
     async def load(self, update: "WeightUpdate") -> float:
         from cas_dist.weights import receive_weights

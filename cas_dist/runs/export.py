@@ -10,12 +10,17 @@ from cas_dist.calibration.threshold import Calibration, read_calibration
 from cas_dist.config import Config
 from cas_dist.config.loading import as_plain, load_config, required
 from cas_dist.errors import InputError
+from cas_dist.plugins import is_plugin
 from cas_dist.retrieval.index import manifest_of
 from cas_dist.runs.folder import RunFolder
 from cas_dist.storage import read_record, write_record
 
 AGENT, CALIBRATION, ANSWERING = "agent.json", "calibration.json", "abstention.json"
-EXPORTED_SETTINGS = ("index", "protocol", "agent", "reward", "retrieval", "abstention")
+# Never an address: a model from someone else must not decide where a key is sent.
+EXPORTED_SETTINGS = (
+    *("index", "encoder", "protocol", "agent", "tool", "python", "reward", "retrieval"),
+    *("abstention", "evaluation"),
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class Agent:
 
 def export_settings(folder: Path, config: Config) -> None:
     settings = {name: as_plain(config)[name] for name in EXPORTED_SETTINGS}
-    settings["encoder"] = manifest_of(config).encoder
+    settings["encoder"] = manifest_of(config).encoder if config.searches else None
     settings["evaluation"] = {"temperatures": config.evaluation.temperatures[:1]}
     write_record(folder / AGENT, Agent(settings))
 
@@ -52,11 +57,21 @@ def exported_config(overrides: Sequence[str], split: str | None = None) -> Confi
         saved.pop("index", None)
     elif asked.index is not None:
         saved.pop("encoder", None)
+    _require_consent(saved, overrides)
     return load_config(overrides, saved)
 
 
+def _require_consent(saved: dict[str, Any], overrides: Sequence[str]) -> None:
+    """Code runs only when the command line names it, since a model may come from anyone."""
+    if is_plugin(saved.get("reward", {}).get("name", "")):
+        del saved["reward"]["name"]
+    tool = saved.get("tool", {}).get("name", "")
+    if is_plugin(tool) and not any(each.startswith(("tool=", "tool.name=")) for each in overrides):
+        raise InputError(f"this agent calls your own code; to run that, add tool.name={tool}")
+
+
 def exported_calibration(config: Config) -> Calibration | None:
-    if config.retrieval.rule == "top_k":
+    if not config.has_retrieval_threshold:
         return None
     if config.calibration is None:
         raise InputError(
@@ -75,5 +90,6 @@ def _exported_settings(folder: Path) -> dict[str, Any]:
     if not (folder / AGENT).is_file():
         return {}
     calibration = str(folder / CALIBRATION) if (folder / CALIBRATION).is_file() else None
-    settings = read_record(folder / AGENT, Agent).settings
+    stored = read_record(folder / AGENT, Agent).settings
+    settings = {name: stored[name] for name in EXPORTED_SETTINGS if name in stored}
     return {**settings, "model": str(folder), "calibration": calibration}

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from cas_dist.config import Config
 from cas_dist.config.loading import as_plain
 from cas_dist.data.splits import Splits
 from cas_dist.data.tables import write_rows
-from cas_dist.evaluation.metrics import Evaluation, Row, break_down
-from cas_dist.storage import staged, write_json
+from cas_dist.evaluation.metrics import Row
+from cas_dist.evaluation.report import Evaluation
+from cas_dist.storage import read_record, staged, write_json, write_record
 
 SEARCH = pa.struct(
     {
@@ -39,7 +41,10 @@ EPISODE = pa.schema(
         "correct": pa.bool_(),
         "f1": pa.float64(),
         "valid": pa.bool_(),
+        "confidence_asked": pa.bool_(),
         "confidence": pa.float64(),
+        "scaled_confidence": pa.float64(),
+        "base_rate_confidence": pa.float64(),
         "reward": pa.float64(),
         "score": pa.float64(),
         "weight": pa.float64(),
@@ -48,11 +53,18 @@ EPISODE = pa.schema(
         "void_turns": pa.int32(),
         "tokens": pa.int32(),
         "policy_tokens": pa.int32(),
+        "tool_calls": pa.int32(),
+        "passages": pa.int32(),
         "label_source": pa.string(),
         "saw_all_evidence": pa.bool_(),
         "searches": pa.list_(SEARCH),
     }
 )
+
+
+@dataclass(frozen=True)
+class Start:
+    model: str  # what reinforcement learning began with
 
 
 class RunFolder:
@@ -73,6 +85,12 @@ class RunFolder:
             write_rows(self.split(name), questions)
         self.write_summary({"finished": False})
 
+    def note_initial_policy(self, model: str) -> None:
+        write_record(self.path / "start.json", Start(model))
+
+    def initial_policy(self) -> str:
+        return read_record(self.path / "start.json", Start).model
+
     def log_step(self, step: int, metrics: Mapping[str, float | None], rows: list[Row]) -> None:
         stamped = [{"step": step, **row} for row in rows]
         _write_episodes(self.path / "episodes" / f"step-{step:06d}.parquet", stamped)
@@ -87,7 +105,7 @@ class RunFolder:
 
 def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
     _write_episodes(folder / "episodes.parquet", evaluation.rows)
-    write_json(folder / "summary.json", evaluation.summary | break_down(evaluation.rows))
+    write_json(folder / "summary.json", evaluation.report)
 
 
 def _write_episodes(path: Path, rows: Sequence[Row]) -> None:

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from cas_dist.config import ProtocolConfig
 from cas_dist.data.world import generate_world
-from cas_dist.protocol import Protocol
+from cas_dist.protocol import TagProtocol
 
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -21,7 +21,7 @@ def tiny_tokenizer():
     """Byte-level BPE with tokens such as `>.` and `>"`, which straddle the edge of a tag."""
     passages, questions = generate_world(20)
     texts = [passage.text for passage in passages] + [each.question for each in questions]
-    prompt = Protocol(ProtocolConfig()).messages(questions[0])[0]["content"]
+    prompt = TagProtocol(ProtocolConfig()).messages(questions[0])[0]["content"]
     texts += [prompt, '<answer>"x"</answer>.', "I should search. I found it. Doc 1(Title:"] * 20
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

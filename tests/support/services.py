@@ -55,3 +55,18 @@ def word_teacher(body):
         [int(n) for n, text in data["passages"].items() if hop in text] for hop in data["hops"]
     ]
     return completion(json.dumps({"passages": lists}))
+
+
+def serper(passages):
+    """Ranks passages by the words that they share with the query."""
+
+    def respond(body):
+        words = set(body["q"].strip("?").split())
+        ranked = sorted(passages, key=lambda each: -len(words & set(each.title.split())))
+        results = [
+            {"title": each.title, "link": f"https://example.org/{each.id}", "snippet": each.text}
+            for each in ranked[: body["num"]]
+        ]
+        return {"organic": results}
+
+    return respond

@@ -1,2 +1,2 @@
 # Search over the local index.
-timeout_s: 120.0
+name: search

@@ -34,7 +34,10 @@ def test_the_policys_programs_really_run_and_its_confidence_is_rewarded(run):
     assert checked >= 3
     [outcome] = read(run / "summary.json")["outcomes"]
     assert outcome["before"] is None
-    assert outcome["after"]["scaled_ece"] <= outcome["after"]["ece"]
+    guesses = {
+        row["base_rate_confidence"] for row in rows(run / "evaluation/after-t0/episodes.parquet")
+    }
+    assert guesses - {None} == {read(run / "model/abstention.json")["baselines"]["base_rate"]}
 
 
 def test_the_pilot_study_is_one_command(run, tmp_path):

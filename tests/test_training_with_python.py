@@ -41,7 +41,7 @@ def test_the_policys_programs_really_run_and_its_confidence_is_rewarded(run):
 
 
 def test_the_pilot_study_is_one_command(run, tmp_path):
-    printed = cas("pilot", f"run={run}", f"out={tmp_path}", *SMALL)
+    printed = cas("pilot", f"run={run}", f"out={tmp_path}", "tool.name=builtins:str", *SMALL)
     pilot = read(tmp_path / "pilot.json")
     arms = {name: rows(tmp_path / name / "episodes.parquet") for name in pilot["mcip"]}
     calls = {name: any(row["tool_calls"] for row in arm) for name, arm in arms.items()}

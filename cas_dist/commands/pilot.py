@@ -11,7 +11,7 @@ from cas_dist.errors import InputError
 from cas_dist.evaluation.pilot import pilot_study
 from cas_dist.hub import require_policy
 from cas_dist.inputs import check_agent, new_folder, with_index_folder
-from cas_dist.runs.export import exported_calibration, exported_config
+from cas_dist.runs.export import exported_calibration, exported_config, names_tool
 from cas_dist.runs.folder import RunFolder, write_evaluation
 from cas_dist.storage import require_vacant, write_json
 
@@ -26,7 +26,8 @@ def run(overrides: Sequence[str]) -> None:
     out = Path(trained.out or new_folder("pilot"))
     require_vacant(out, "out")
     prompted = replace(trained, model=trained.pilot.prompted or folder.initial_policy())
-    toolless = exported_config([*(o for o in overrides if not o.startswith("tool=")), "tool=none"])
+    others = [each for each in overrides if not names_tool(each)]
+    toolless = exported_config([*others, "tool=none"])
     toolless = replace(toolless, model=trained.pilot.no_tool or prompted.model)
     arms = {"no_tool": toolless, "prompted_tool": prompted, "trained_tool": trained}
     questions = load_questions(trained)

@@ -61,12 +61,16 @@ def exported_config(overrides: Sequence[str], split: str | None = None) -> Confi
     return load_config(overrides, saved)
 
 
+def names_tool(override: str) -> bool:
+    return override.startswith(("tool=", "tool.name="))
+
+
 def _require_consent(saved: dict[str, Any], overrides: Sequence[str]) -> None:
     """Code runs only when the command line names it, since a model may come from anyone."""
     if is_plugin(saved.get("reward", {}).get("name", "")):
         del saved["reward"]["name"]
     tool = saved.get("tool", {}).get("name", "")
-    if is_plugin(tool) and not any(each.startswith(("tool=", "tool.name=")) for each in overrides):
+    if is_plugin(tool) and not any(map(names_tool, overrides)):
         raise InputError(f"this agent calls your own code; to run that, add tool.name={tool}")
 
 

@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Trust the system's certificates, as pip does behind a proxy.
 export UV_SYSTEM_CERTS ?= 1
 
-.PHONY: install demo smoke test test-gpu lint learn coverage confidence bench-learner lock
+.PHONY: install demo smoke test test-gpu lint learn coverage confidence bench-learner bench-retrieval lock
 
 install: .venv/installed
 
@@ -55,6 +55,11 @@ confidence: install
 			retrieval.rule=top_k retrieval.top_k=1 aci.enabled=false \
 			questions="$(DATA)/questions.jsonl" corpus="$(DATA)/corpus.jsonl" || exit 1; \
 	done
+
+# QUESTIONS is a file of at least 1,576 questions. It needs 16 GB of disk under TMPDIR.
+bench-retrieval: install
+	$(BIN)/python -m benchmarks.retrieval import
+	$(BIN)/python -m benchmarks.retrieval serve "$(QUESTIONS)"
 
 # These two use the GPU machine's own Python, and need neither vLLM, Ray nor FAISS.
 test-gpu:

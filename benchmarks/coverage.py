@@ -17,7 +17,7 @@ from cas_dist.cli import main as cas
 from cas_dist.config import AciConfig, RetrievalConfig
 from cas_dist.config.loading import load_config
 from cas_dist.conformal import KEEP_POOL, SetRule, conformal_quantile
-from cas_dist.data.readers import read_questions
+from cas_dist.data.questions import read_questions
 from cas_dist.data.splits import divide_calibration, split_questions
 
 SETS = ("nq", "hotpotqa")

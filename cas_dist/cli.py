@@ -12,10 +12,11 @@ from cas_dist.errors import CasError
 
 COMMANDS = {
     "train": ("train an agent", "experiment=small questions=FILE corpus=FILE run=DIR"),
-    "index": ("build a search index", "corpus=FILE index=DIR"),
+    "index": ("build or import a search index", "corpus=FILE index=DIR"),
     "calibrate": ("fit the thresholds of an index or a run", "run=DIR corpus=FILE"),
     "ask": ("answer with evidence, or abstain", 'run=DIR "Who wrote Emma?"'),
     "eval": ("score a model on questions", "run=DIR questions=FILE out=DIR"),
+    "serve": ("serve an index, or a trained agent too, over HTTP", "index=DIR port=8000"),
     "pilot": ("compare confidence without a tool, with it, and after training", "run=DIR"),
     "inspect": ("print questions or passages as they are read", "questions=FILE"),
 }

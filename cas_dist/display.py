@@ -1,5 +1,6 @@
 """Progress and results on the terminal. In a log file, occasional lines replace the bars."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
 from rich.text import Text
 
-LOG_INTERVAL_S = 300
+LOG_INTERVAL_S, LOG_WIDTH = 300, 160
 TABLED = (
     *("episodes", "tool_failures", "exact_match", "f1"),
     *("tool_calls_per_episode", "passages_per_episode"),
@@ -23,10 +24,17 @@ TABLED = (
 Figures = Mapping[str, float | None]
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+if not console.is_terminal:
+    console.width = LOG_WIDTH
 
 
 def say(text: str) -> None:
     console.print(text)
+
+
+def note(text: str) -> None:
+    """On standard error, which keeps it out of a command's piped output."""
+    print(text, file=sys.stderr)
 
 
 @contextmanager
@@ -50,8 +58,9 @@ def stage(name: str, total: int | None = None) -> Iterator[Callable[[int], None]
         nonlocal reported
         bar.advance(task, count)
         done, now = bar.tasks[0].completed, time.monotonic()
-        if total and done < total and bar.disable and now - reported > LOG_INTERVAL_S:
-            say(f"{name}: {done:,.0f}/{total:,}, {time_left(now - began, done / total)}")
+        if done != total and bar.disable and now - reported > LOG_INTERVAL_S:
+            left = f"/{total:,}, {time_left(now - began, done / total)}" if total else ""
+            say(f"{name}: {done:,.0f}{left}")
             reported = now
 
     with bar:
@@ -100,6 +109,20 @@ def show_sets(sets: Mapping[str, Mapping[str, Any]]) -> None:
     console.print(table)
 
 
+def show_accuracies(sets: Mapping[str, Mapping[str, Any]]) -> None:
+    """A row for each data set, and the plain mean that papers report."""
+    names = "exact_match", "f1", "tool_calls_per_episode", "passages_per_episode"
+    header = Column(overflow="fold"), "episodes", "exact match", "F1", "calls", "passages"
+    table = Table(*header, box=box.SIMPLE, collapse_padding=True, pad_edge=False)
+    for name, summary in sets.items():
+        rest = (number(summary[each]) for each in names[1:])
+        table.add_row(Text(name), f"{summary['episodes']:,}", _cell(summary, names[0]), *rest)
+    columns = ([summary[name] for summary in sets.values()] for name in names)
+    means = [None if None in column else sum(column) / len(column) for column in columns]
+    table.add_row("mean", "", number(means[0], 3), *map(number, means[1:]))
+    console.print(table)
+
+
 def _cell(summary: Mapping[str, Any], name: str) -> str:
     value, interval = summary.get(name), summary["intervals"].get(name)
     text = str(value) if isinstance(value, int) else number(value, 3)
@@ -134,6 +157,10 @@ def percent(share: float | None) -> str:
 
 def number(value: float | None, digits: int = 2) -> str:
     return "n/a" if value is None else f"{value:.{digits}f}"
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.2f} GB"
 
 
 def time_left(elapsed: float, share_done: float) -> str:

@@ -30,8 +30,9 @@ from cas_dist.runs.folder import RunFolder, write_evaluation
 from cas_dist.storage import staged
 
 
-def train(inputs: Inputs, run: RunFolder) -> list[Outcome]:
-    stages.index_corpus(inputs.config, inputs.passages_to_index)
+def train(inputs: Inputs, run: RunFolder) -> tuple[list[Outcome], Evaluation | None]:
+    """The results on the test questions, and on the benchmarks."""
+    stages.index_corpus(inputs.config)
     with ray_session(inputs.config.cluster):
         driver = Driver(inputs, run)
         driver.prepare_policy()
@@ -39,7 +40,8 @@ def train(inputs: Inputs, run: RunFolder) -> list[Outcome]:
         driver.train()
         answering = driver.export()
         after = driver.evaluate("after", answering)
-    return [compare(each, before.get(each), after[each]) for each in after]
+        benchmarked = driver.benchmark(answering) if inputs.benchmarks else None
+    return [compare(each, before.get(each), after[each]) for each in after], benchmarked
 
 
 class Driver:
@@ -118,18 +120,22 @@ class Driver:
         return self.fitted[temperature]
 
     def evaluate(self, name: str, answering: Answering | None = None) -> dict[float, Evaluation]:
-        config, questions, evaluations = self.config, self.inputs.splits.test, {}
-        for temperature in config.evaluation.temperatures:
-            evaluations[temperature] = evaluation = stages.evaluate(
-                config,
-                self.rollouts,
-                questions,
-                temperature,
-                self.calibrate(temperature),
-                answering,
-            )
-            write_evaluation(self.run.evaluation(name, temperature), evaluation)
-        return evaluations
+        temperatures, questions = self.config.evaluation.temperatures, self.inputs.splits.test
+        return {each: self._score(name, questions, each, answering) for each in temperatures}
+
+    def benchmark(self, answering: Answering) -> Evaluation:
+        temperature = self.config.evaluation.temperatures[0]
+        return self._score("benchmarks", self.inputs.benchmarks, temperature, answering)
+
+    def _score(
+        self, name: str, questions: list[Question], temperature: float, answering: Answering | None
+    ) -> Evaluation:
+        calibration = self.calibrate(temperature)
+        evaluation = stages.evaluate(
+            self.config, self.rollouts, questions, temperature, calibration, answering
+        )
+        write_evaluation(self.run.evaluation(name, temperature), evaluation)
+        return evaluation
 
     def export(self) -> Answering:
         # The model goes first, so that `cas calibrate` can finish the job after a failure.

@@ -35,7 +35,12 @@ def read_key(variable: str) -> str:
 
 class Endpoint:
     def __init__(
-        self, url: str, headers: dict[str, str], key: str, limits: EndpointConfig, cache: Path
+        self,
+        url: str,
+        headers: dict[str, str],
+        key: str,
+        limits: EndpointConfig,
+        cache: Path | None,
     ) -> None:
         """`key` is the secret within `headers`, which is kept out of messages."""
         self._url, self._key, self._limits, self._cache = url, key, limits, cache
@@ -46,6 +51,8 @@ class Endpoint:
 
     async def post(self, body: dict[str, Any], read: Callable[[Any], Any]) -> Any:
         """What `read` makes of the reply. Equal requests are sent once; failures are not kept."""
+        if self._cache is None:
+            return await self._fetch(body, read, None)
         name = fingerprint(self._url, body)
         if (file := self._cache / name[:2] / f"{name}.json").exists():
             return read_record(file, Reply).value
@@ -54,14 +61,17 @@ class Endpoint:
             task.add_done_callback(lambda _: self._in_flight.pop(name))
         return await asyncio.shield(self._in_flight[name])
 
-    async def _fetch(self, body: dict[str, Any], read: Callable[[Any], Any], file: Path) -> Any:
+    async def _fetch(
+        self, body: dict[str, Any], read: Callable[[Any], Any], file: Path | None
+    ) -> Any:
         async with self._slots:
             response = await self._send(body)
         try:
             value = read(response.json())
         except (ValueError, LookupError, TypeError, AttributeError):
             raise self._error("a reply that cannot be read", response.text) from None
-        write_record(file, Reply(value))
+        if file:
+            write_record(file, Reply(value))
         return value
 
     async def _send(self, body: dict[str, Any]) -> httpx.Response:

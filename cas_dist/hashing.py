@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import cache
 from pathlib import Path
 
 
@@ -16,5 +17,11 @@ def derive_seed(*parts: object) -> int:
 
 
 def file_fingerprint(path: Path) -> str:
+    status = path.stat()
+    return _hash_once(path, status.st_size, status.st_ctime_ns)
+
+
+@cache
+def _hash_once(path: Path, size: int, changed: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -10,16 +10,20 @@ from cas_dist.calibration.labels import Labeller
 from cas_dist.config import Config
 from cas_dist.config.loading import required
 from cas_dist.data.arithmetic import generate_problems
+from cas_dist.data.corpus import Corpus
+from cas_dist.data.paper import with_paper_passages, with_paper_questions
 from cas_dist.data.records import Question
-from cas_dist.data.sets import load_questions
-from cas_dist.data.splits import Splits, divide_calibration, split_questions
+from cas_dist.data.sets import load_benchmarks, load_questions
+from cas_dist.data.splits import Splits, divide_calibration, split_questions, without
 from cas_dist.data.tables import write_rows
 from cas_dist.data.world import generate_world
+from cas_dist.display import note
 from cas_dist.errors import InputError
-from cas_dist.hashing import file_fingerprint, fingerprint
+from cas_dist.hashing import fingerprint
 from cas_dist.hub import find_model, require_policy
 from cas_dist.plugins import is_plugin, load_plugin
-from cas_dist.retrieval.index import manifest_of, plan_index
+from cas_dist.retrieval.binding import manifest_of
+from cas_dist.retrieval.building import needs_building
 from cas_dist.retrieval.web import serper_key
 from cas_dist.storage import require_vacant
 from cas_dist.tools.sandbox import Sandbox
@@ -33,59 +37,75 @@ class Inputs:
     for_answers: list[Question]  # those that fit abstention
     steps: int
     model_revision: str
-    passages_to_index: int
+    benchmarks: list[Question]
 
 
 def training_inputs(config: Config) -> Inputs:
     if config.evaluation.samples > 1:
         raise InputError("evaluation.samples is for `cas eval`")
+    config = with_paper_questions(config)
     if config.questions is None:
         config = _with_demo_world(config)
-    config = with_index_folder(replace(config, run=config.run or new_folder("train")))
+    _require_passages(with_paper_passages(config))
+    config = replace(config, run=config.run or new_folder("train"))
     require_vacant(required(config, "run"), "run")
-    splits = split_questions(questions := load_questions(config), config.splits)
+    given, benchmarks = load_questions(config), load_benchmarks(config)
+    if left_out := len(given) - len(questions := without(given, benchmarks)):
+        note(f"Leaving out {left_out:,} questions that are also in the benchmarks")
+    splits = split_questions(questions, config.splits)
     divided = divide_calibration(splits.calibration, config)
-    passages = check_agent(config, questions)
-    revision = find_model(config.model, "model").revision
+    model = require_policy(config.model, config.agent.max_tokens)
+    _check_tool_and_reward(config := with_index_folder(config), questions)
     steps = config.steps or math.ceil(len(splits.train) / config.grpo.questions_per_step)
-    return Inputs(replace(config, steps=steps), splits, *divided, steps, revision, passages)
+    return Inputs(replace(config, steps=steps), splits, *divided, steps, model.revision, benchmarks)
 
 
-def check_agent(config: Config, questions: list[Question]) -> int:
-    """Check the model, the tool and the reward, and return how many passages need encoding."""
+def check_agent(config: Config, questions: list[Question]) -> bool:
+    """Check the model, the tool and the reward. Return whether an index has yet to be built."""
     require_policy(config.model, config.agent.max_tokens)
+    return _check_tool_and_reward(config, questions)
+
+
+def _check_tool_and_reward(config: Config, questions: list[Question]) -> bool:
     for setting, name in (("tool", config.tool.name), ("reward", config.reward.name)):
         if is_plugin(name):
             load_plugin(name, setting)
     if config.tool.name == "python":
         Sandbox(config.python)
-    passages = check_retrieval(config)
+    unbuilt = check_retrieval(config)
     asyncio.run(Labeller(config).check(questions))
-    return passages
+    return unbuilt
 
 
-def check_retrieval(config: Config) -> int:
+def check_retrieval(config: Config) -> bool:
+    if config.searches_index:
+        return needs_building(config)
     if config.tool.name == "search":
-        return plan_index(required(config, "index"), config.corpus, config.encoder)
+        manifest_of(config)  # which asks the server
     if config.tool.name == "web":
         serper_key()
         find_model(manifest_of(config).encoder, "encoder")
-    return 0
+    return False
 
 
 def with_index_folder(config: Config) -> Config:
     """Without `index`, a corpus's index lives in the cache."""
-    if config.index is not None or config.tool.name != "search":
+    config = with_paper_passages(config)
+    if config.index is not None or not config.searches_index:
         return config
-    if config.corpus is None:
-        raise InputError("corpus= or index= is missing")
+    _require_passages(config)
     prefixes = config.retrieval.query_prefix, config.retrieval.passage_prefix
-    key = fingerprint(file_fingerprint(Path(config.corpus)), config.encoder, prefixes)
+    key = fingerprint(Corpus(config).fingerprint, config.encoder, prefixes)
     return replace(config, index=str(Path(config.cache, f"index-{key}")))
 
 
 def new_folder(job: str) -> str:
     return str(Path("runs", f"{job}-{datetime.now():%Y%m%d-%H%M%S}").absolute())
+
+
+def _require_passages(config: Config) -> None:
+    if config.searches_index and not (config.corpus or config.index):
+        raise InputError("corpus= or index= is missing; or name a server with retriever.url=")
 
 
 def _with_demo_world(config: Config) -> Config:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from cas_dist import __version__
@@ -16,6 +17,7 @@ from cas_dist.calibration.threshold import (
 )
 from cas_dist.cluster.actors import require_gpus
 from cas_dist.cluster.connection import ray_session
+from cas_dist.cluster.encoders import cluster_encoders
 from cas_dist.cluster.learners import Learners
 from cas_dist.cluster.rollouts import Rollouts
 from cas_dist.config import Config
@@ -31,7 +33,10 @@ from cas_dist.evaluation.report import Evaluation
 from cas_dist.hashing import derive_seed, fingerprint
 from cas_dist.inputs import Inputs
 from cas_dist.learner.batches import imitation_batches
-from cas_dist.retrieval.index import build_index, index_fingerprint, manifest_of
+from cas_dist.retrieval.approximate import measured_recall
+from cas_dist.retrieval.binding import index_fingerprint, manifest_of
+from cas_dist.retrieval.building import build_index, needs_building
+from cas_dist.retrieval.index import Index
 from cas_dist.retrieval.service import set_rule
 from cas_dist.storage import read_record, staged, write_record
 
@@ -43,18 +48,21 @@ class FirstCalibration:
     answer_scores: list[float]  # ACI's
 
 
-def index_corpus(config: Config, passages: int) -> None:
-    """Build the index, unless there are no `passages` left to encode."""
-    if passages:
-        with stage(f"Indexing {passages:,} passages", passages) as advance:
-            folder, corpus = required(config, "index"), required(config, "corpus")
-            build_index(folder, corpus, config.encoder, config.retrieval, advance)
+def index_corpus(config: Config) -> None:
+    """Make what is missing of the index, if the tool has one."""
+    if not config.searches_index:
+        return
+    if needs_building(config):
+        build_index(config, partial(cluster_encoders, config.cluster))
+    if not config.retrieval.is_exact:
+        found = measured_recall(Index(required(config, "index")), config.retrieval)
+        say(f"{found.factory} finds {found.recall:.1%} of exact search's best {found.k} passages")
 
 
 @contextmanager
-def inference(config: Config, passages_to_index: int) -> Iterator[Rollouts]:
+def inference(config: Config) -> Iterator[Rollouts]:
     """Engines and retrieval, without a learner."""
-    index_corpus(config, passages_to_index)
+    index_corpus(config)
     with ray_session(config.cluster):
         require_gpus(config.cluster, config.cluster.rollout_workers)
         with stage("Starting the actors"):
@@ -134,6 +142,13 @@ def calibrate_answers(
     return fit_answering(list(rows), conditions(config, threshold, temperature))
 
 
+def answer_sampling(
+    config: Config, temperature: float, calibration: Calibration | None, samples: int = 1
+) -> Sampling:
+    seed = derive_seed(config.seed, "evaluation")
+    return Sampling(seed, temperature, threshold_of(calibration), samples)
+
+
 def answer(
     config: Config,
     rollouts: Rollouts,
@@ -142,8 +157,7 @@ def answer(
     calibration: Calibration | None,
     samples: int = 1,
 ) -> list[Episode]:
-    seed = derive_seed(config.seed, "evaluation")
-    sampling = Sampling(seed, temperature, threshold_of(calibration), samples)
+    sampling = answer_sampling(config, temperature, calibration, samples)
     return _run(f"Answering, {decoding(temperature)}", rollouts, questions, sampling)
 
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from cas_dist import hub
 from cas_dist.config import Config, SplitsConfig
 from cas_dist.config.loading import load_config
-from cas_dist.data.readers import read_corpus, read_questions
-from cas_dist.data.records import Passage, Question
+from cas_dist.data.questions import read_questions
+from cas_dist.data.records import Question
 from cas_dist.data.sets import load_questions
 from cas_dist.data.splits import divide_calibration, split_questions, training_batches
 from cas_dist.data.tables import write_rows
@@ -43,6 +43,11 @@ def saved(folder, name, content):
         ),
         ("q.csv", "question,answer\n\"Who, é?\",007\nWhat?,\"['NA', '1.50']\"\n"),
         ("Q.CSV", "\ufeffQuiz;\n\nQuestion; ANSWER\nWho, é?;007\n;\nWhat?;['NA', '1.50']\r\n"),
+        ("q.csv", "question,answer\n\"Who, é?\",['007']\nWhat?,\"['NA'\n '1.50']\""),  # from NumPy
+        (
+            "q.json",
+            '\n{"query": "Who, é?", "answer": "007"}\n{"query": "What?", "answer": ["NA", 1.50]}',
+        ),
         ("q.tsv", "id\tquestion\tGolden Answers\n0\tWho, é?\t007\n1\tWhat?\t['NA', '1.50']"),
     ],
 )
@@ -61,19 +66,17 @@ def test_verl_parquet(tmp_path):
     assert read_questions(tmp_path / "q.parquet") == [Question("0", "Who?", ("A",), (), (*prompt,))]
 
 
-def test_a_title_is_a_column_or_the_first_line_of_contents(tmp_path):
-    rows = [{"contents": '"T"\nx\ny'}, {"contents": "T\nx\ny"}, {"title": "T", "text": "x\ny"}]
-    path = saved(tmp_path, "c.jsonl", "\n".join(map(json.dumps, rows)))
-    assert list(read_corpus(path)) == [Passage(str(n), "T", "x\ny") for n in range(3)]
-
-
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("q.jsonl", '{"question": "a", "answer": "b"}\n{oops', "line 2: not valid JSON"),
         ("q.jsonl", '\n{"question": "a", "answer": [" "]}', "line 2: nothing under golden_answers"),
         ("q.jsonl", '{"id": 1, "question": "a", "answer": "b"}\n' * 2, "line 2: the id 1"),
-        ("q.jsonl", '{"question": "a", "answer": {"text": "b"}}', "line 1: expected text"),
+        ("q.jsonl", '{"question": "a", "answer": {"a": "b"}}', "line 1: expected text"),
+        ("q.jsonl", '{"question": "\\ud83d", "answer": "b"}', "line 1: .*surrogates"),
+        ("q.json", '[\n{"question": "a", "answer": "b"},\n{oops}]', "line 3: not valid JSON"),
+        ("q.jsonl.gz", "plain", "cannot be read"),
+        ("q.csv", "question,answer\na,['it's']", "looks like a list"),
         ("q.jsonl", "[" * 100_000, "line 1: the JSON is nested"),
         ("q.jsonl", "", "has no rows"),
         ("q.csv", "question,answer\nHow many?,1,000", "line 2: more cells than columns"),
@@ -165,7 +168,7 @@ def test_gold_titles_in_each_layout_survive_being_saved_as_a_split(tmp_path, col
 )
 def test_questions_to_ask_need_no_answers(tmp_path, name, text):
     (tmp_path / name).write_text(text, "utf-8", newline="")
-    questions = read_questions(tmp_path / name, need_answers=False)
+    questions = read_questions(tmp_path / name, need="nothing")
     assert [each.question for each in questions] == ["Who, then?", "Why?"]
 
 

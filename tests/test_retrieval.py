@@ -3,24 +3,35 @@
 import asyncio
 import json
 import shutil
+import threading
+import time
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
+import faiss
 import numpy as np
 import pytest
 import torch
 import transformers
 from support import models
+from support.indexes import build
+from support.program import cas
 from support.services import serve, word_teacher
 
 from cas_dist.calibration.threshold import fit_threshold, read_calibration
 from cas_dist.cli import main
 from cas_dist.config import RetrievalConfig
+from cas_dist.config.loading import load_config
 from cas_dist.data.tables import write_rows
 from cas_dist.data.world import generate_world
 from cas_dist.errors import InputError
-from cas_dist.retrieval.index import Index, build_index, open_index
-from cas_dist.retrieval.service import RetrievalService, local_service
+from cas_dist.retrieval import dense, service
+from cas_dist.retrieval.approximate import measured_recall
+from cas_dist.retrieval.binding import manifest_of
+from cas_dist.retrieval.building import needs_building
+from cas_dist.retrieval.dense import DenseService, local_service
+from cas_dist.retrieval.index import Index, Manifest
 from cas_dist.retrieval.shard import Shard, merge_hits
 from cas_dist.storage import write_record
 
@@ -34,13 +45,13 @@ def folder(tmp_path_factory, tiny_encoder):
     write_rows(root / "corpus.jsonl", PASSAGES)
     write_rows(root / "questions.jsonl", QUESTIONS)
     settings = [f"corpus={root}/corpus.jsonl", f"index={root}/index", f"encoder={tiny_encoder}"]
-    assert main(["index", *settings]) == 0
+    cas("index", *settings)
     return root / "index"
 
 
-def ask(service, queries, threshold=1.0):
+def ask(searcher, queries, threshold=1.0):
     async def gather():
-        calls = (service.search(query, threshold) for query in queries)
+        calls = (searcher.search(query, threshold) for query in queries)
         return await asyncio.gather(*calls, return_exceptions=True)
 
     return asyncio.run(gather())
@@ -51,11 +62,13 @@ def ask(service, queries, threshold=1.0):
 def test_uneven_short_and_empty_shards_equal_brute_force(folder, shards, k):
     vectors = np.array(Index(folder).vectors)
     queries = np.random.default_rng(0).standard_normal((5, 64), dtype=np.float32)
-    hits = merge_hits([Shard(folder, n, shards).search(queries, k) for n in range(shards)], k)
+    parts = [Shard(folder, n, replace(CONFIG, shards=shards), None) for n in range(shards)]
+    hits = merge_hits([part.search(queries, k) for part in parts], k)
     expected = np.argsort(-queries @ vectors.T)[:, :k]
-    assert hits.rows.tolist() == expected.tolist()
+    assert hits.rows[:, : len(vectors)].tolist() == expected.tolist()
+    assert (hits.rows[:, len(vectors) :] == -1).all()
     scores = np.take_along_axis(queries @ vectors.T, expected, 1)
-    np.testing.assert_allclose(hits.similarities, scores, atol=1e-5)
+    np.testing.assert_allclose(hits.similarities[:, : len(vectors)], scores, atol=1e-5)
 
 
 def test_a_search_is_e5s_recipe(folder, tiny_encoder, tokenizer):
@@ -77,39 +90,123 @@ def test_a_search_is_e5s_recipe(folder, tiny_encoder, tokenizer):
 
 
 def test_concurrent_queries_are_merged_into_bounded_batches(folder):
-    shard, sizes = Shard(folder, 0, 1), []
+    shard, sizes = Shard(folder, 0, CONFIG, None), []
 
     async def counting(vectors, k):
         sizes.append(len(vectors))
         return shard.search(vectors, k)
 
     config = replace(CONFIG, batch_size=32, rule="top_k")
-    pools = ask(RetrievalService(folder, [counting], config), [f"q{n % 70}" for n in range(140)])
+    pools = ask(DenseService(folder, [[counting]], config), [f"q{n % 70}" for n in range(140)])
     assert sizes == [32, 32, 6]
     assert [pool.passages for pool in pools[:70]] == [pool.passages for pool in pools[70:]]
     assert {pool.shown for pool in pools} == {3}
+
+
+def test_repeats_come_from_a_bounded_cache_and_failures_are_not_kept():
+    asked = []
+
+    async def lane(queries, k):
+        asked.extend(queries)
+        if asked == ["down"]:
+            raise ConnectionError
+        return [service.Found((replace(PASSAGES[0], text="x" * 100_000),), np.ones(1))] * len(
+            queries
+        )
+
+    searcher = service.RetrievalService([lane], replace(CONFIG, cache_mib=1))
+    for query in ["down", "down", "down", *"abcdefghijkl", "l", "a"]:
+        ask(searcher, [query])
+    assert asked == ["down", "down", *"abcdefghijkl", "a"]
+
+
+def test_one_thread_searches_each_index_behind_a_bounded_queue(folder, monkeypatch):
+    threads, queued, search = {}, [], Shard.search
+
+    def watched(shard, queries, k):
+        threads.setdefault(shard, set()).add(threading.get_ident())
+        queued.append(len(searcher._in_flight))
+        time.sleep(0.01)
+        return search(shard, queries, k)
+
+    monkeypatch.setattr(Shard, "search", watched)
+    monkeypatch.setattr(service, "MAX_QUEUE", 20)
+    searcher = local_service(folder, replace(CONFIG, shards=2, replicas=3, batch_size=4))
+    pools = ask(searcher, queries := [each.question for each in QUESTIONS])
+    assert [len(each) for each in threads.values()] == [1] * 6
+    assert max(queued) == 20
+    alone = ask(local_service(folder, CONFIG), queries)
+    assert [pool.passages[0] for pool in pools] == [pool.passages[0] for pool in alone]
+
+
+def test_a_plan_that_cannot_fit_is_refused_before_a_shard_loads(folder, monkeypatch):
+    whole = Index(folder).vectors.nbytes
+    monkeypatch.setattr(dense, "Shard", None)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=1.9 * whole))
+    with pytest.raises(InputError, match="needs 6 × .* of memory"):
+        local_service(folder, replace(CONFIG, shards=3, replicas=2))
+
+
+@pytest.mark.parametrize(
+    ("factory", "parameters", "exact"),
+    [("IVF4,Flat", "nprobe=4", True), ("IVF4,Flat", "", False), ("IVF32,SQ4", "nprobe=1", False)],
+)
+def test_a_factorys_recall_is_measured(folder, tiny_encoder, factory, parameters, exact):
+    settings = [f"retrieval.factory={factory}", f"retrieval.search_parameters={parameters}"]
+    config = load_config([f"index={folder}", *settings, "retrieval.shards=2"])
+    measured = measured_recall(Index(folder), config.retrieval).recall
+    queries = [" ".join(each.text.split()[:10]) for each in PASSAGES]
+    pools, whole = (
+        ask(local_service(folder, each), queries)
+        for each in (config.retrieval, replace(CONFIG, pool_size=len(PASSAGES)))
+    )
+    shared = [len({*a.passages} & {*b.passages[:10]}) for a, b in zip(pools, whole, strict=True)]
+    assert measured == pytest.approx(np.mean(shared) / 10, abs=0.002)
+    assert (measured > 0.998) == exact
+    for pool, truth in zip(pools, whole, strict=True):
+        scores = dict(zip(truth.passages, truth.similarities, strict=True))
+        assert pool.similarities == pytest.approx([scores[p] for p in pool.passages], abs=1e-5)
+    assert manifest_of(config).fingerprint != Index(folder).manifest.fingerprint
+
+
+def test_what_faiss_refuses_is_one_line(folder, capsys):
+    for settings in (["retrieval.factory=Fast"], ["retrieval.factory=IVF9999,Flat"]):
+        assert main(["index", f"index={folder}", *settings]) == 1
+        assert "FAISS refuses" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(not faiss.get_num_gpus(), reason="needs faiss-gpu and a GPU")
+def test_shards_on_a_gpu_agree_with_those_on_a_cpu(folder):
+    queries = [each.question for each in QUESTIONS]
+    on_gpu = ask(local_service(folder, replace(CONFIG, device="cuda", shards=2)), queries)
+    for pool, expected in zip(on_gpu, ask(local_service(folder, CONFIG), queries), strict=True):
+        assert pool.similarities == pytest.approx(expected.similarities, abs=2e-3)
+
+
+def test_an_index_of_release_0_2_keeps_its_fingerprint():
+    assert Manifest("c", "e", "query: ", "passage: ", 3, 4).fingerprint == "401e757151795a72"
 
 
 def test_a_dead_shard_is_an_error_not_a_partial_result(folder):
     async def dead(vectors, k):
         raise ConnectionError("shard 1")
 
-    alive = partial(asyncio.to_thread, Shard(folder, 0, 2).search)
-    results = ask(RetrievalService(folder, [alive, dead], CONFIG), ["a", "b"])
+    alive = partial(asyncio.to_thread, Shard(folder, 0, CONFIG, None).search)
+    results = ask(DenseService(folder, [[alive, dead]], CONFIG), ["a", "b"])
     assert [type(result) for result in results] == [ConnectionError] * 2
 
 
 def test_another_corpus_or_encoder_is_refused_by_name(folder, tmp_path):
     write_rows(tmp_path / "other.jsonl", PASSAGES[1:])
     with pytest.raises(InputError, match="another corpus"):
-        open_index(folder, str(tmp_path / "other.jsonl"), None)
+        needs_building(load_config([f"index={folder}", f"corpus={tmp_path}/other.jsonl"]))
     with pytest.raises(InputError, match="not intfloat/e5-base-v2"):
-        open_index(folder, None, "intfloat/e5-base-v2")
+        needs_building(load_config([f"index={folder}", "encoder=intfloat/e5-base-v2"]))
 
 
 def test_an_encoder_that_changed_under_its_name_is_refused(folder, tokenizer, tmp_path):
     encoder = models.save_encoder(tmp_path / "encoder", tokenizer)
-    build_index(tmp_path / "index", folder.parent / "corpus.jsonl", encoder, CONFIG)
+    build(tmp_path / "index", folder.parent / "corpus.jsonl", encoder)
     models.save_encoder(encoder, tokenizer, seed=1)
     with pytest.raises(InputError, match="has changed"):
         asyncio.run(local_service(tmp_path / "index", CONFIG).check())

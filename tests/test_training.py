@@ -2,22 +2,25 @@
 
 import json
 import os
+import re
 import shutil
 
+import httpx
 import numpy as np
 import psutil
 import pytest
 import ray
 from support import models, reference
-from support.program import SMALL, cas, read, rows
+from support.program import SMALL, cas, read, rows, served
 from support.services import serper, serve
 
 from cas_dist.cli import main
-from cas_dist.cluster.actors import require_gpus, start_retrieval, start_shards
+from cas_dist.cluster.actors import require_gpus, start_retrieval
 from cas_dist.cluster.connection import ray_session
 from cas_dist.config import ClusterConfig
 from cas_dist.config.loading import load_config
-from cas_dist.data.readers import read_questions
+from cas_dist.data.questions import read_questions
+from cas_dist.data.records import Question
 from cas_dist.data.tables import write_rows
 from cas_dist.data.world import generate_world
 from cas_dist.errors import InputError, RunError
@@ -140,6 +143,20 @@ def test_cas_ask_answers_above_its_threshold_and_abstains_below(run, tmp_path):
         assert {passage["id"] for passage in reply["passages"]} == shown
 
 
+def test_cas_serve_keeps_the_agent_loaded(run):
+    episodes = rows(run / "evaluation/after-t0/episodes.parquet")[:4]
+    with served(f"run={run}", *SMALL) as url:
+        for row in episodes:
+            reply = httpx.post(f"{url}/ask", json={"question": row["question"]}, timeout=60).json()
+            assert reply["answer"] == (row["answer"] or None)
+            assert reply["promises"][1].startswith("Promise on evidence")
+        search = next(row["searches"][0] for row in episodes if row["searches"])
+        for calibrated, size in ((True, len(search["shown"])), (None, 3)):
+            body = {"queries": [search["query"]], "calibrated": calibrated}
+            [found] = httpx.post(f"{url}/retrieve", json=body).json()["result"]
+            assert (found[0]["id"], len(found)) == (search["shown"][0], size)
+
+
 def test_after_the_corpus_changes_cas_ask_refuses_until_cas_calibrate_refits(run, tmp_path, capsys):
     copy = shutil.copytree(run, tmp_path / "run")
     passages, questions = generate_world(300)
@@ -190,8 +207,19 @@ def test_cas_eval_samples_two_sets_with_web_search_and_a_users_reward(run, tmp_p
     assert not any(b"not-a-real-key" in each for each in [*written, printed.encode()])
 
 
-def test_another_run_reuses_the_stages_and_the_splits(run, settings, tmp_path):
-    printed = cas("train", *settings, "seed=1", f"run={tmp_path}/run")
+def test_another_run_reuses_the_stages_and_the_splits_and_scores_benchmarks(
+    run, settings, tmp_path
+):
+    for name, count in (("a", 2), ("b", 3)):
+        write_rows(
+            tmp_path / f"{name}.jsonl",
+            [Question(f"{n}", f"{name} {n}?", ("x",)) for n in range(count)],
+        )
+    printed = cas(
+        "train", *settings, "seed=1", f"run={tmp_path}/run", f"benchmarks={tmp_path}/*.jsonl"
+    )
+    assert re.search(r"a.jsonl +2 +0.000.*\n +b.jsonl +3 +0.000.*\n +mean +0.000", printed)
+    assert len(rows(tmp_path / "run/evaluation/benchmarks-t0/episodes.parquet")) == 5
     assert "Indexing" not in printed
     assert "Warm start: reusing" in printed
     assert "Calibration: reusing" in printed
@@ -210,8 +238,8 @@ def test_a_killed_shard_fails_searches_and_missing_gpus_are_refused(run):
         with pytest.raises(InputError, match="needs 99 GPUs"):
             require_gpus(ClusterConfig(device="cuda"), 99)
 
-        service = start_retrieval(config, shards := start_shards(config))
+        service = start_retrieval(config)
         assert len(ray.get(service.search.remote("river", 1.0)).passages) == 10
-        ray.kill(shards[1])
-        for _ in range(100):  # the kill is not instant
-            ray.get(service.search.remote("river", 1.0))
+        children = psutil.Process().children(recursive=True)
+        next(each for each in children if "ray::Shard" in " ".join(each.cmdline())).kill()
+        ray.get(service.search.remote("lake", 1.0))

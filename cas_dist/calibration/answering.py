@@ -11,7 +11,7 @@ from cas_dist.conformal import Abstention
 from cas_dist.evaluation.baselines import fit_baselines
 from cas_dist.evaluation.confidence import Baselines
 from cas_dist.evaluation.metrics import Row, Summary, mean, scored_rows
-from cas_dist.retrieval.index import index_fingerprint
+from cas_dist.retrieval.binding import index_fingerprint
 
 SHAPING_RETRIEVAL = ("rule", "pool_size", "temperature", "top_k", "min_passages")
 

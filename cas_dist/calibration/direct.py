@@ -11,18 +11,18 @@ from cas_dist.config.loading import required
 from cas_dist.data.records import Question
 from cas_dist.display import stage
 from cas_dist.episode import Ending, Episode, Search, require_few_failures
-from cas_dist.retrieval.service import local_service
+from cas_dist.retrieval.approximate import measured_recall
+from cas_dist.retrieval.dense import local_service
+from cas_dist.retrieval.index import Index
+from cas_dist.retrieval.remote import RemoteService
+from cas_dist.retrieval.service import RetrievalService
 from cas_dist.retrieval.web import WebService
 
 
 class DirectSearcher:
     def __init__(self, config: Config) -> None:
         self._config, self._labeller = config, Labeller(config)
-        self._service = (
-            WebService(config)
-            if config.tool.name == "web"
-            else local_service(required(config, "index"), config.retrieval)
-        )
+        self._service = _service(config)
 
     async def search(self, questions: Sequence[Question], threshold: float) -> list[Episode]:
         """A labelled episode of one search for each question."""
@@ -43,3 +43,12 @@ class DirectSearcher:
             episodes = await asyncio.gather(*map(search, questions))
         require_few_failures(episodes, self._config)
         return episodes
+
+
+def _service(config: Config) -> RetrievalService | WebService:
+    if not config.searches_index:
+        return WebService(config) if config.tool.name == "web" else RemoteService(config)
+    folder = required(config, "index")
+    if not config.retrieval.is_exact:
+        measured_recall(Index(folder), config.retrieval)
+    return local_service(folder, config.retrieval)

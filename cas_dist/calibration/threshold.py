@@ -80,7 +80,8 @@ def read_calibration(path: Path, config: RetrievalConfig, manifest: Manifest) ->
     if calibration.encoder not in (None, manifest.encoder):
         raise refuse(f"with the encoder {calibration.encoder}, not {manifest.encoder}")
     if calibration.index != manifest.fingerprint:
-        raise refuse("on another index" if manifest.passages else "on an index, not on web search")
+        on_web = manifest.corpus == "web"
+        raise refuse("on an index, not on web search" if on_web else "on another index or factory")
     for name in BOUND_SETTINGS:
         if (fitted := getattr(calibration, name)) != (asked := getattr(config, name)):
             raise refuse(f"for retrieval.{name}={fitted}, not {asked}")

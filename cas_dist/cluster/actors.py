@@ -13,13 +13,17 @@ from cas_dist.config import ClusterConfig, Config
 from cas_dist.config.loading import required
 from cas_dist.errors import InputError
 from cas_dist.learner.actor import LearnerRank
-from cas_dist.retrieval.service import RetrievalService
-from cas_dist.retrieval.shard import Shard
+from cas_dist.retrieval.dense import DenseService, replicas_of
+from cas_dist.retrieval.encoder import Encoder
+from cas_dist.retrieval.index import Index
+from cas_dist.retrieval.remote import RemoteService
+from cas_dist.retrieval.shard import Shard, require_room, shard_bytes
 from cas_dist.retrieval.web import WebService
 from cas_dist.rollout.worker import RolloutWorker
 
 Actor = Any  # a Ray handle, whose methods are made at run time
 MAX_CONCURRENT_CALLS = 10_000
+GPU_SHARE = 0.25  # the query encoder's, beside a shard
 
 
 def require_gpus(cluster: ClusterConfig, needed: int) -> None:
@@ -43,27 +47,38 @@ def start_ranks(config: Config) -> list[Actor]:
     return [_start(LearnerRank, config, rank, **options) for rank in range(count)]
 
 
+def start_retrieval(config: Config, alone: bool = False) -> Actor:
+    """The service behind the search tool, with all that it needs."""
+    sharers = 1 if alone or config.cluster.device == "cuda" else 2  # with the engines
+    options = _options(config.cluster, sharers) | {"max_concurrency": MAX_CONCURRENT_CALLS}
+    if not config.searches_index:
+        return _start(WebService if config.tool.name == "web" else RemoteService, config, **options)
+    folder, retrieval = required(config, "index"), config.retrieval
+    replicas = replicas_of([partial(_search_shard, s) for s in start_shards(config)], retrieval)
+    options["num_gpus"] = GPU_SHARE * (retrieval.device == "cuda")
+    return _start(DenseService, folder, replicas, retrieval, **options)
+
+
 def start_shards(config: Config) -> list[Actor]:
-    count, folder = config.retrieval.shards, required(config, "index")
+    folder, retrieval = required(config, "index"), config.retrieval
+    count, size = retrieval.shards * retrieval.replicas, shard_bytes(Index(folder), retrieval)
     options = _options(config.cluster, count)
-    return [_start(Shard, folder, number, count, **options) for number in range(count)]
+    if on_gpu := retrieval.device == "cuda":
+        options["num_gpus"] = 1 - GPU_SHARE
+    else:
+        require_room(size, count, [node.get("memory", 0) for node in _nodes()])
+        options["memory"] = size
+    return [
+        _start(Shard, folder, n % retrieval.shards, retrieval, 0 if on_gpu else None, **options)
+        for n in range(count)
+    ]
 
 
-def start_retrieval(config: Config, shards: Sequence[Actor]) -> Actor:
-    searches = [partial(_search_shard, shard) for shard in shards]
-    return _start(
-        RetrievalService,
-        required(config, "index"),
-        searches,
-        config.retrieval,
-        max_concurrency=MAX_CONCURRENT_CALLS,
-        **_options(config.cluster, sharers=2),  # it runs while the engines do
-    )
-
-
-def start_web(config: Config) -> Actor:
-    options = _options(config.cluster, sharers=2)
-    return _start(WebService, config, max_concurrency=MAX_CONCURRENT_CALLS, **options)
+def start_encoders(cluster: ClusterConfig, name: str) -> list[Actor]:
+    gpus, options = int(ray.cluster_resources().get("GPU", 0)), _options(cluster, sharers=1)
+    options |= {"num_gpus": int(bool(gpus)), "scheduling_strategy": "SPREAD"}
+    count = gpus or sum("CPU" in node for node in _nodes())
+    return [_start(Encoder, name, **options) for _ in range(count)]
 
 
 def start_calibrator(config: Config) -> Actor:
@@ -84,9 +99,13 @@ def _start(kind: type, *arguments: Any, **options: Any) -> Actor:
     return ray.remote(kind).options(**options).remote(*arguments)
 
 
+def _nodes() -> list[dict[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
 def _options(cluster: ClusterConfig, sharers: int, gpu: bool = False) -> dict[str, Any]:
     """The phases take turns, so each kind of actor divides all of a node's cores among itself."""
-    cores = [node["Resources"]["CPU"] for node in ray.nodes() if "CPU" in node["Resources"]]
+    cores = [node["CPU"] for node in _nodes() if "CPU" in node]
     threads = max(1, int(min(cores, default=1)) // sharers)
     return {
         "num_cpus": 0,

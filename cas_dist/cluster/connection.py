@@ -14,10 +14,14 @@ from cas_dist.config import ClusterConfig
 from cas_dist.errors import CasError, RunError
 
 
+def cluster_address(cluster: ClusterConfig) -> str | None:
+    return cluster.address or os.environ.get("RAY_ADDRESS")
+
+
 @contextmanager
 def ray_session(cluster: ClusterConfig) -> Iterator[None]:
     os.environ.update(QUIET)
-    if address := cluster.address or os.environ.get("RAY_ADDRESS"):
+    if address := cluster_address(cluster):
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     else:
         _start_private_cluster()

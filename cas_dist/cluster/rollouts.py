@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 
-from cas_dist.cluster.actors import start_retrieval, start_shards, start_web, start_workers
+from cas_dist.cluster.actors import Actor, start_retrieval, start_workers
 from cas_dist.config import Config
 from cas_dist.data.records import Question
 from cas_dist.episode import Episode, Group, Sampling, episodes_of, require_few_failures
@@ -17,26 +17,22 @@ Pending = list["ray.ObjectRef[Group]"]
 
 class Rollouts:
     def __init__(self, config: Config) -> None:
-        """The engines begin to load; `connect` waits for them."""
+        """Retrieval and the engines begin to load; `connect` waits for them."""
         self._config = config
+        self.retrieval: Actor = start_retrieval(config) if config.searches else None
         self._workers = start_workers(config)
+        self._turns = cycle(self._workers)
         self._started = [worker.start.remote() for worker in self._workers]
 
     def connect(self) -> None:
-        """Start retrieval, once the index exists."""
-        config, self._retrieval = self._config, None
-        if config.tool.name == "search":
-            self._retrieval = start_retrieval(config, start_shards(config))
-        elif config.tool.name == "web":
-            self._retrieval = start_web(config)
-        ray.get(self._started + ([self._retrieval.check.remote()] if self._retrieval else []))
-        ray.get([worker.connect.remote(self._retrieval) for worker in self._workers])
+        ray.get(self._started + ([self.retrieval.check.remote()] if self.retrieval else []))
+        ray.get([worker.connect.remote(self.retrieval) for worker in self._workers])
 
     def submit(self, questions: Sequence[Question], sampling: Sampling) -> Pending:
         """A group stays on one engine, where its episodes share the prefix cache."""
         return [
             worker.roll_out.remote(question, sampling)
-            for question, worker in zip(questions, cycle(self._workers))
+            for question, worker in zip(questions, self._turns, strict=False)
         ]
 
     def collect(
@@ -52,9 +48,9 @@ class Rollouts:
 
     def demonstrate(self, questions: Sequence[Question]) -> list[Episode]:
         ids = [id for question in questions for id in question.gold_passage_ids]
-        found = ray.get(self._retrieval.find.remote(ids)) if self._retrieval else {}
+        found = ray.get(self.retrieval.find.remote(ids)) if self.retrieval else {}
         pending = []
-        for question, worker in zip(questions, cycle(self._workers)):
+        for question, worker in zip(questions, self._turns, strict=False):
             gold = [found.get(id) for id in question.gold_passage_ids]
             pending.append(worker.demonstrate.remote(question, gold if all(gold) else []))
         return [episode for episode in ray.get(pending) if episode is not None]

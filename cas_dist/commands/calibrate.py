@@ -10,7 +10,7 @@ from cas_dist.calibration.threshold import Calibration, fit_threshold, require_r
 from cas_dist.config import Config
 from cas_dist.config.loading import load_config, required
 from cas_dist.conformal import KEEP_POOL
-from cas_dist.data.readers import read_questions
+from cas_dist.data.questions import read_questions
 from cas_dist.data.records import Question
 from cas_dist.data.sets import load_questions
 from cas_dist.data.splits import divide_calibration, hold_out_a_third, without
@@ -18,8 +18,8 @@ from cas_dist.display import coverage_line, say
 from cas_dist.errors import InputError
 from cas_dist.evaluation.metrics import Row, Summary, episode_row, summarize
 from cas_dist.inputs import check_agent, check_retrieval, with_index_folder
-from cas_dist.retrieval.index import manifest_of
-from cas_dist.runs.export import export_settings, export_thresholds, exported_config
+from cas_dist.retrieval.binding import manifest_of
+from cas_dist.runs.export import export_settings, export_thresholds, exported_config, named_places
 from cas_dist.runs.folder import RunFolder
 from cas_dist.storage import read_record, write_json
 
@@ -27,9 +27,8 @@ REPORTED = ("labelled_share", "pool_recall", "coverage", "marginal_coverage", "s
 
 
 def run(overrides: Sequence[str]) -> None:
-    config = load_config(overrides)
-    if config.run is None:
-        _calibrate_search(config)
+    if named_places(overrides).run is None:
+        _calibrate_search(load_config(overrides))
     else:
         _calibrate_run(with_index_folder(exported_config(overrides, "calibration")))
 
@@ -45,11 +44,11 @@ def _calibrate_run(config: Config) -> None:
     if left_out := len(given) - len(questions):
         say(f"Leaving out {left_out:,} questions that are in the run's training or test split")
     for_threshold, for_answers = divide_calibration(questions, config)
-    passages = check_agent(config, questions)
+    check_agent(config, questions)
 
     from cas_dist import stages
 
-    with stages.inference(config, passages) as rollouts:
+    with stages.inference(config) as rollouts:
         temperature = config.evaluation.temperatures[0]
         calibration = stages.calibrate(config, rollouts, for_threshold, temperature)
         require_reachable(calibration)
@@ -71,7 +70,7 @@ def _calibrate_search(config: Config) -> None:
         read_record(out, Calibration)  # an older one may be overwritten, and nothing else
     if check_retrieval(config):
         raise InputError(f"index={config.index} is not an index; build it with `cas index`")
-    fitting, held_out = hold_out_a_third(load_questions(config))
+    fitting, held_out = hold_out_a_third(load_questions(config, need="evidence"))
 
     calibration, rows = asyncio.run(_fit_and_check(config, fitting, held_out))
     checked = _report(rows)

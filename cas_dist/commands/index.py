@@ -3,17 +3,27 @@
 from collections.abc import Sequence
 
 from cas_dist.config.loading import load_config, required
-from cas_dist.display import say
-from cas_dist.retrieval.index import Index, plan_index
+from cas_dist.data.paper import with_paper_passages
+from cas_dist.display import gigabytes, say
+from cas_dist.errors import InputError
+from cas_dist.retrieval.building import needs_building
+from cas_dist.retrieval.index import Index
+from cas_dist.retrieval.shard import shard_bytes
 
 
 def run(overrides: Sequence[str]) -> None:
-    config = load_config(overrides)
-    corpus, folder = required(config, "corpus"), required(config, "index")
-    passages = plan_index(folder, str(corpus), config.encoder)
+    config = with_paper_passages(load_config(overrides))
+    folder, retrieval = required(config, "index"), config.retrieval
+    if not config.searches_index:
+        raise InputError("an index is for tool=search, without retriever.url")
+    if not (config.corpus or folder.exists()):
+        raise InputError("corpus= is missing")
+    needs_building(config)
 
     from cas_dist.stages import index_corpus
 
-    index_corpus(config, passages)
-    manifest = Index(folder).manifest
-    say(f"{folder} holds {manifest.passages:,} passages, encoded by {manifest.encoder}")
+    index_corpus(config)
+    index = Index(folder)
+    say(f"{folder} holds {len(index.passages):,} passages, encoded by {index.manifest.encoder}")
+    count, size = retrieval.shards * retrieval.replicas, gigabytes(shard_bytes(index, retrieval))
+    say(f"Serving it takes {count} × {size} of {'GPU ' * (retrieval.device == 'cuda')}memory")

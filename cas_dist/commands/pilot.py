@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from cas_dist.config.loading import load_config, required
+from cas_dist.config.loading import required
 from cas_dist.data.sets import load_questions
 from cas_dist.display import number, percent, say
 from cas_dist.errors import InputError
 from cas_dist.evaluation.pilot import pilot_study
 from cas_dist.hub import require_policy
 from cas_dist.inputs import check_agent, new_folder, with_index_folder
-from cas_dist.runs.export import exported_calibration, exported_config, names_tool
+from cas_dist.runs.export import exported_calibration, exported_config, named_places, names_tool
 from cas_dist.runs.folder import RunFolder, write_evaluation
 from cas_dist.storage import require_vacant, write_json
 
 
 def run(overrides: Sequence[str]) -> None:
-    folder = RunFolder(required(load_config(overrides), "run"))
+    folder = RunFolder(required(named_places(overrides), "run"))
     trained = with_index_folder(exported_config(overrides, "test"))
     if not trained.protocol.confidence or trained.tool.name == "none":
         raise InputError("the pilot study needs a run with a tool and a stated confidence")
@@ -31,7 +31,7 @@ def run(overrides: Sequence[str]) -> None:
     toolless = replace(toolless, model=trained.pilot.no_tool or prompted.model)
     arms = {"no_tool": toolless, "prompted_tool": prompted, "trained_tool": trained}
     questions = load_questions(trained)
-    passages = check_agent(trained, questions)
+    check_agent(trained, questions)
     for config in (toolless, prompted):
         require_policy(config.model, config.agent.max_tokens)
     calibration = exported_calibration(trained)  # both arms with a tool get the same one
@@ -40,7 +40,7 @@ def run(overrides: Sequence[str]) -> None:
 
     rows, temperature = {}, trained.evaluation.temperatures[0]
     for name, config in arms.items():
-        with stages.inference(config, passages if config is prompted else 0) as rollouts:
+        with stages.inference(config) as rollouts:
             scored = stages.evaluate(config, rollouts, questions, temperature, calibration, None)
         write_evaluation(out / name, scored)
         rows[name] = scored.rows

@@ -6,7 +6,15 @@ from dataclasses import asdict
 from cas_dist.calibration.promises import answer_promise
 from cas_dist.config import Config
 from cas_dist.config.loading import load_config, required
-from cas_dist.display import answers_line, confidence_lines, coverage_line, decoding, percent, say
+from cas_dist.display import (
+    answers_line,
+    confidence_lines,
+    coverage_line,
+    decoding,
+    percent,
+    say,
+    show_accuracies,
+)
 from cas_dist.evaluation.comparison import Outcome
 from cas_dist.inputs import training_inputs
 from cas_dist.runs.export import exported_answering
@@ -21,12 +29,15 @@ def run(overrides: Sequence[str]) -> None:
 
     from cas_dist.driver import train
 
-    outcomes = train(inputs, folder)
+    outcomes, benchmarked = train(inputs, folder)
     folder.write_summary({"finished": True, "outcomes": [asdict(each) for each in outcomes]})
 
     for outcome in outcomes:
         say(f"\nOn {len(inputs.splits.test)} test questions, {decoding(outcome.temperature)}:")
         say(_describe(outcome, inputs.config).rstrip())
+    if benchmarked:
+        say(f"\nOn the benchmarks, {decoding(outcomes[0].temperature)}, with 95% intervals:")
+        show_accuracies(benchmarked.report["by_data_source"])
     say(f"\n{answer_promise(exported_answering(folder.model), inputs.config.abstention)}")
     say(f"Model: {folder.model}")
 

@@ -1,6 +1,7 @@
 """From command-line overrides, through Hydra, to a validated `Config`."""
 
 import difflib
+import glob
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
@@ -15,7 +16,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import TypeAdapter, ValidationError
 
-from cas_dist.config.schema import Config, PilotConfig
+from cas_dist.config.schema import Config, Files, PilotConfig
 from cas_dist.errors import InputError
 from cas_dist.plugins import is_plugin
 
@@ -88,9 +89,9 @@ def _for_hydra(override: str) -> list[str]:
         close = nested or difflib.get_close_matches(name, [*types, *groups], n=1)
         hint = f"; did you mean {' or '.join(close)}?" if close else ""
         raise InputError(f"there is no setting `{name}`{hint}")
-    if name == "questions" and value.startswith("[") and value.endswith("]"):
+    if types[name] == Files and value.startswith("[") and value.endswith("]"):
         value = f"[{','.join(_quoted(each.strip()) for each in value[1:-1].split(','))}]"
-    elif name in ("questions", "tool.name", "reward.name") or types[name] in (str, str | None):
+    elif name in ("tool.name", "reward.name") or types[name] in (str, str | None, Files):
         value = _quoted(value)
     return [f"{name}={value}"]
 
@@ -112,13 +113,11 @@ def _describe(error: ValidationError) -> str:
 def _resolved(config: Config) -> Config:
     """Make paths absolute, since actors have their own working folders, and read the prompt."""
     changes: dict[str, Any] = {}
-    for name in ("corpus", "index", "calibration", "run", "out", "cache"):
+    for name in ("index", "calibration", "run", "out", "cache"):
         if (value := getattr(config, name)) is not None:
             changes[name] = _absolute(name, value)
-    if isinstance(config.questions, tuple):
-        changes["questions"] = tuple(_absolute("questions", each) for each in config.questions)
-    elif config.questions is not None:
-        changes["questions"] = _absolute("questions", config.questions)
+    for name in (name for name, kind in _settings() if kind == Files):
+        changes[name] = _files(name, getattr(config, name))
     changes |= {name: _model(getattr(config, name)) for name in ("model", "encoder")}
     changes["pilot"] = PilotConfig(_model(config.pilot.prompted), _model(config.pilot.no_tool))
     if config.protocol.prompt_file:
@@ -129,13 +128,25 @@ def _resolved(config: Config) -> Config:
     return replace(config, **changes)
 
 
+def _files(setting: str, names: Files) -> Files:
+    found = []
+    for name in [names] if isinstance(names, str) else names or ():
+        if name.startswith(HUB_DATA):
+            found.append(name)
+        elif Path(path := _absolute(setting, name)).exists():
+            found.append(path)
+        elif matches := sorted(glob.glob(path, recursive=True)):  # noqa: PTH207
+            found += matches
+        else:
+            raise InputError(f"{setting}={path}: there is no such file")
+    return found[0] if len(found) == 1 else tuple(found) or None
+
+
 def _absolute(setting: str, value: str) -> str:
     if not value:
         raise InputError(f"{setting}= is empty")
-    if setting == "questions" and value.startswith(HUB_DATA):
-        return value
     path = Path(value).expanduser().absolute()
-    if setting in ("questions", "corpus", "calibration") and not path.is_file():
+    if setting == "calibration" and not path.is_file():
         raise InputError(f"{setting}={path}: there is no such file")
     return str(path)
 

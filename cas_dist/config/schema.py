@@ -19,6 +19,7 @@ STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 Level = Annotated[float, Field(gt=0, lt=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 PLUGIN = r"[\w.]+:[\w.]+"
+Files = str | tuple[str, ...] | None
 Tag = Annotated[str, Field(pattern=r"^[\w-]+$")]
 
 
@@ -159,7 +160,17 @@ class RetrievalConfig:
     refit: bool = True
     """Fit q̂ again for each evaluation and the export. When off, they use the initial policy's."""
     shards: PositiveInt = 1
-    """FAISS actors. Any number can serve any index."""
+    """FAISS actors, each with a part of the passages. Any number can serve any index."""
+    replicas: PositiveInt = 1
+    """Copies of every shard, which search different batches at once."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """With `cuda`, shards are held by faiss-gpu in fp16, and queries are encoded on a GPU."""
+    factory: str = "Flat"
+    """A FAISS factory string. Any other than `Flat` is approximate, and has its recall measured."""
+    search_parameters: str = ""
+    """For such an index, as in `nprobe=32` or `efSearch=128`."""
+    cache_mib: NonNegativeInt = 256
+    """Memory for the results of recent queries."""
     batch_size: PositiveInt = 256
     """The most queries that are encoded and searched together."""
     query_prefix: str = "query: "
@@ -172,6 +183,37 @@ class RetrievalConfig:
             raise ValueError("top_k cannot be more than pool_size")
         if self.rule != "top_k" and self.min_passages > self.pool_size:
             raise ValueError("min_passages cannot be more than pool_size")
+        if self.search_parameters and self.is_exact:
+            raise ValueError("search_parameters need a factory other than Flat")
+
+    @property
+    def is_exact(self) -> bool:
+        return self.factory == "Flat"
+
+
+@dataclass(frozen=True, config=STRICT)
+class ColumnsConfig:
+    """The names that your files use, where they are not the usual ones. `a.b` is nested."""
+
+    id: str | None = None
+    """Of a question."""
+    question: str | None = None
+    answers: str | None = None
+    gold_passage_ids: str | None = None
+    data_source: str | None = None
+    passage_id: str | None = None
+    title: str | None = None
+    text: str | None = None
+
+
+@dataclass(frozen=True, config=STRICT)
+class CorporaConfig:
+    """How files become passages."""
+
+    passage_chars: Annotated[int, Field(ge=50)] = 800
+    """Text and Markdown are cut into passages of at most this length."""
+    prefix_ids: bool = False
+    """Start each id with its file's name, for files that use the same ids."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -225,6 +267,26 @@ class WebConfig(EndpointConfig):
 
     url: str = "https://google.serper.dev"
     rate_per_s: PositiveFloat | None = 5.0
+
+
+@dataclass(frozen=True, config=STRICT)
+class RetrieverConfig(EndpointConfig):
+    """A server of Search-R1's protocol. Its `url` replaces the index, and ends in `/retrieve`."""
+
+    concurrency: Annotated[int, Field(ge=1, le=100)] = 1
+    """Batches in flight. Search-R1's own server is not safe with more."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class ServeConfig:
+    """The limits of `cas serve`."""
+
+    max_request_mib: PositiveInt = 16
+    """The size of a request."""
+    max_queries: PositiveInt = 16_384
+    """Queries that may wait, over all requests."""
+    max_questions: PositiveInt = 256
+    """The same for `/ask`."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -389,10 +451,18 @@ class Config:
     """The policy: a hub name or a folder."""
     encoder: str | None = None
     """A hub name or a folder. By default the index's own, and e5-small-v2 for a new index."""
-    questions: str | tuple[str, ...] | None = None
-    """A file of questions and answers, or `[a list, of files]`."""
-    corpus: str | None = None
-    """A file of passages."""
+    questions: Files = None
+    """A file of questions and answers, `[a list, of files]`, a pattern, or a name on the hub."""
+    qrels: Files = None
+    """BEIR's judgements for those questions. By default those beside `queries.jsonl`."""
+    benchmarks: Files = None
+    """For `cas train`: further questions, on which the trained agent is scored set by set."""
+    corpus: Files = None
+    """Passages, named in the same ways, or a folder of text and Markdown."""
+    faiss_index: Files = None
+    """A flat FAISS index of `corpus`, or its parts, to import instead of encoding."""
+    paper_data: bool = False
+    """Where questions or passages are not given, fetch those of the CAS paper."""
     index: str | None = None
     """An index folder. It is built from `corpus` when it does not exist."""
     calibration: str | None = None
@@ -409,7 +479,13 @@ class Config:
     """By default, one pass over the training questions."""
     seed: NonNegativeInt = 0
     """Of sampling and of the order of training. The splits do not depend on it."""
+    host: str = "127.0.0.1"
+    """Where `cas serve` listens."""
+    port: Annotated[int, Field(ge=0, le=65_535)] = 8000
+    """At 0 it takes a free one."""
 
+    columns: ColumnsConfig = field(default_factory=ColumnsConfig)
+    corpora: CorporaConfig = field(default_factory=CorporaConfig)
     protocol: ProtocolConfig = field(default_factory=ProtocolConfig)
     agent: AgentConfig = field(default_factory=AgentConfig)
     tool: ToolConfig = field(default_factory=ToolConfig)
@@ -417,6 +493,8 @@ class Config:
     web: WebConfig = field(default_factory=WebConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
     retrieval: RetrievalConfig = field(default_factory=RetrievalConfig)
+    retriever: RetrieverConfig = field(default_factory=RetrieverConfig)
+    serve: ServeConfig = field(default_factory=ServeConfig)
     labels: LabelsConfig = field(default_factory=LabelsConfig)
     teacher: TeacherConfig = field(default_factory=TeacherConfig)
     abstention: AbstentionConfig = field(default_factory=AbstentionConfig)
@@ -441,6 +519,10 @@ class Config:
     @property
     def searches(self) -> bool:
         return self.tool.name in ("search", "web")
+
+    @property
+    def searches_index(self) -> bool:
+        return self.tool.name == "search" and self.retriever.url is None
 
     @property
     def has_retrieval_threshold(self) -> bool:

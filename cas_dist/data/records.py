@@ -34,5 +34,5 @@ class Question:
 
 
 def title_key(title: str) -> str:
-    """Wikipedia's titles come with and without underscores and HTML entities."""
-    return " ".join(html.unescape(title).replace("_", " ").casefold().split())
+    """Wikipedia's titles come with and without underscores, HTML entities and doubled quotes."""
+    return " ".join(html.unescape(title).replace("_", " ").replace('"', "").casefold().split())

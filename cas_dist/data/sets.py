@@ -5,34 +5,40 @@ from dataclasses import replace
 from pathlib import Path
 
 from cas_dist.config import Config
-from cas_dist.config.loading import HUB_DATA
-from cas_dist.data.readers import read_questions
+from cas_dist.data.fields import Fields
+from cas_dist.data.files import as_names, labels, locate
+from cas_dist.data.questions import Need, question_fields, read_questions
 from cas_dist.data.records import Question
 from cas_dist.errors import InputError
-from cas_dist.hub import find_data
 
 
-def load_questions(config: Config, need_answers: bool = True) -> list[Question]:
+def load_questions(config: Config, need: Need = "answers") -> list[Question]:
     if not config.questions:
         raise InputError("questions= is missing")
-    names = (config.questions,) if isinstance(config.questions, str) else config.questions
-    paths = [find_data(name) if name.startswith(HUB_DATA) else Path(name) for name in names]
-    sets = [read_questions(path, need_answers) for path in paths]
-    questions = sets[0] if len(sets) == 1 else _mixed(_labels(names), sets)
+    qrels = [path for name in as_names(config.qrels or ()) for path in locate(name)]
+    fields = question_fields(config.columns)
+    questions = _load(config, as_names(config.questions), need, fields, qrels)
+    fields.require_met()
+    return questions
+
+
+def load_benchmarks(config: Config) -> list[Question]:
+    if not config.benchmarks:
+        return []
+    return _load(
+        config, as_names(config.benchmarks), "answers", question_fields(config.columns), []
+    )
+
+
+def _load(
+    config: Config, names: list[str], need: Need, fields: Fields, qrels: list[Path]
+) -> list[Question]:
+    sets = [read_questions(*locate(name), need=need, fields=fields, qrels=qrels) for name in names]
+    questions = sets[0] if len(sets) == 1 else _mixed(labels(names), sets)
     for question in questions:
         if config.protocol.prompt_from_data and not question.prompt:
             raise InputError(f"protocol.prompt_from_data is on, but {question.id} has no prompt")
     return questions
-
-
-def _labels(names: tuple[str, ...]) -> list[str]:
-    """The shortest ends of the paths that tell the files apart."""
-    parts = [Path(name).parts for name in names]
-    for length in range(1, max(map(len, parts)) + 1):
-        labels = [str(Path(*each[-length:])) for each in parts]
-        if len(set(labels)) == len(labels):
-            return labels
-    raise InputError("questions= names a file twice")
 
 
 def _mixed(labels: list[str], sets: list[list[Question]]) -> list[Question]:

@@ -1,26 +1,27 @@
 """The retrieval service: concurrent queries become batches, and each pool is truncated."""
 
 import asyncio
+import sys
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from cas_dist.config import RetrievalConfig
-from cas_dist.conformal import KEEP_POOL, SetRule
+from cas_dist.conformal import SetRule
 from cas_dist.data.records import Passage
-from cas_dist.errors import InputError
-from cas_dist.retrieval.encoder import Encoder, Vectors
-from cas_dist.retrieval.index import Index, encoder_input
-from cas_dist.retrieval.shard import Hits, Shard, merge_hits
 
-SAME_ENCODER_SIMILARITY = 0.999
+MAX_QUEUE = 16_384  # further queries wait to join it
+PASSAGE_OVERHEAD_BYTES = 400
 
-SearchShard = Callable[[Vectors, int], Awaitable[Hits]]
+
+class Found(NamedTuple):
+    passages: tuple[Passage, ...]  # best first
+    similarities: NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Pool:
     shown: int  # how many of them the rule lets through
 
 
+Lane = Callable[[list[str], int], Awaitable[list[Found]]]  # searches one batch at a time
+Request = tuple[str, int]  # a query, and how many passages it wants
+
+
 def set_rule(config: RetrievalConfig) -> SetRule:
     return SetRule(
         config.rule, config.guarantee, config.temperature, config.min_passages, config.top_k
@@ -37,61 +42,66 @@ def set_rule(config: RetrievalConfig) -> SetRule:
 
 
 class RetrievalService:
-    def __init__(
-        self, folder: Path, shards: Sequence[SearchShard], config: RetrievalConfig
-    ) -> None:
-        self._index = Index(folder)
-        self._encode = Encoder(self._index.manifest.encoder, "cpu")
-        self._shards = shards
-        self._config = config
-        self._waiting: dict[str, asyncio.Future[Hits]] = {}
-        self._server: asyncio.Task[None] | None = None
+    def __init__(self, lanes: Sequence[Lane], config: RetrievalConfig) -> None:
+        self._config, self._rule = config, set_rule(config)
+        self._idle, self._free = list(lanes), len(lanes)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._queue: deque[Request] = deque()
+        self._places = asyncio.Semaphore(MAX_QUEUE)
+        self._in_flight: dict[Request, asyncio.Future[Found]] = {}
+        self._cache: LRUCache[Request, tuple[Found, int]] = LRUCache(
+            config.cache_mib * 2**20, getsizeof=lambda entry: entry[1]
+        )
 
     async def check(self) -> None:
-        """Confirm that the encoder is still the one that made the vectors, and the shards live."""
-        manifest = self._index.manifest
-        [passage] = self._index.passages([0])
-        [vector] = self._encode([encoder_input(passage)], manifest.passage_prefix)
-        stored = self._index.vectors[0]
-        if vector.shape != stored.shape or vector @ stored < SAME_ENCODER_SIMILARITY:
-            raise InputError(f"the encoder {manifest.encoder} has changed since it built the index")
-        await self.search(passage.text, KEEP_POOL)
-
-    async def search(self, query: str, threshold: float) -> Pool:
-        if query not in self._waiting:
-            self._waiting[query] = asyncio.get_running_loop().create_future()
-        if self._server is None or self._server.done():
-            self._server = asyncio.create_task(self._serve())
-        similarities, rows = await asyncio.shield(self._waiting[query])
-        shown = set_rule(self._config).size(similarities, threshold)
-        return Pool(self._index.passages(rows), similarities, shown)
+        """Fail now if searches would."""
 
     async def find(self, ids: Sequence[str]) -> dict[str, Passage]:
-        return self._index.find(ids)
+        """Those passages that can be looked up by id."""
+        return {}
 
-    async def _serve(self) -> None:
+    async def search(self, query: str, threshold: float) -> Pool:
+        passages, similarities = await self.nearest(query, self._config.pool_size)
+        return Pool(passages, similarities, self._rule.size(similarities, threshold))
+
+    async def nearest(self, query: str, k: int) -> Found:
+        request = query, max(k, self._config.pool_size)  # so that small k share the cache
+        async with self._places:
+            entry = self._cache.get(request)
+            found = entry[0] if entry else await asyncio.shield(self._submit(request))
+        return Found(found.passages[:k], found.similarities[:k])
+
+    def _submit(self, request: Request) -> asyncio.Future[Found]:
+        if request not in self._in_flight:
+            self._in_flight[request] = asyncio.get_running_loop().create_future()
+            self._queue.append(request)
+            if self._idle:
+                self._tasks.add(task := asyncio.create_task(self._drain(self._idle.pop())))
+                task.add_done_callback(self._tasks.discard)
+        return self._in_flight[request]
+
+    async def _drain(self, lane: Lane) -> None:
         """Queries that arrive during one batch form the next, so a lone one never waits."""
-        while queries := list(islice(self._waiting, self._config.batch_size)):
-            try:
-                similarities, rows = await self._search_batch(queries)
-            except Exception as error:
-                for query in queries:
-                    self._waiting.pop(query).set_exception(error)
-            else:
-                for number, query in enumerate(queries):
-                    self._waiting.pop(query).set_result(Hits(similarities[number], rows[number]))
+        while self._queue:
+            share = min(self._config.batch_size, -(-len(self._queue) // self._free))
+            self._free -= 1
+            await self._answer(lane, [self._queue.popleft() for _ in range(share)])
+            self._free += 1
+        self._idle.append(lane)
 
-    async def _search_batch(self, queries: list[str]) -> Hits:
-        vectors = await asyncio.to_thread(self._encode, queries, self._index.manifest.query_prefix)
-        k = self._config.pool_size
-        return merge_hits(await asyncio.gather(*(shard(vectors, k) for shard in self._shards)), k)
-
-
-def local_service(folder: Path, config: RetrievalConfig) -> RetrievalService:
-    """The service with its shards in this process."""
-    shards = [Shard(folder, number, config.shards) for number in range(config.shards)]
-    return RetrievalService(folder, [partial(_in_thread, shard) for shard in shards], config)
+    async def _answer(self, lane: Lane, batch: list[Request]) -> None:
+        try:
+            results = await lane([query for query, _ in batch], max(k for _, k in batch))
+        except Exception as error:
+            for request in batch:
+                self._in_flight.pop(request).set_exception(error)
+            return
+        for request, found in zip(batch, results, strict=True):
+            if (size := _size(request[0], found)) <= self._cache.maxsize:
+                self._cache[request] = found, size
+            self._in_flight.pop(request).set_result(found)
 
 
-async def _in_thread(shard: Shard, queries: Vectors, k: int) -> Hits:
-    return await asyncio.to_thread(shard.search, queries, k)
+def _size(query: str, found: Found) -> int:
+    texts = [query, *(each.text for each in found.passages)]
+    return sum(sys.getsizeof(text) + PASSAGE_OVERHEAD_BYTES for text in texts)

@@ -13,8 +13,8 @@ from cas_dist.config import Config
 from cas_dist.data.records import Passage
 from cas_dist.endpoint import Endpoint, read_key
 from cas_dist.errors import InputError
-from cas_dist.retrieval.encoder import Encoder
-from cas_dist.retrieval.index import encoder_input, manifest_of
+from cas_dist.retrieval.binding import manifest_of
+from cas_dist.retrieval.encoder import Encoder, encoder_input
 from cas_dist.retrieval.service import Pool, set_rule
 
 KEY_VARIABLE = "SERPER_API_KEY"
@@ -33,7 +33,7 @@ class WebService:
         key, url = serper_key(), f"{config.web.url}".rstrip("/") + "/search"
         self._serper = Endpoint(url, {"X-API-KEY": key}, key, config.web, Path(config.cache, "web"))
         self._config, self._manifest = config.retrieval, manifest_of(config)
-        self._encode = Encoder(self._manifest.encoder, "cpu")
+        self._encode = Encoder(self._manifest.encoder, "cpu").encode
         self._thread = ThreadPoolExecutor(1)
 
     async def check(self) -> None:

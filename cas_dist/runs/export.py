@@ -11,7 +11,7 @@ from cas_dist.config import Config
 from cas_dist.config.loading import as_plain, load_config, required
 from cas_dist.errors import InputError
 from cas_dist.plugins import is_plugin
-from cas_dist.retrieval.index import manifest_of
+from cas_dist.retrieval.binding import manifest_of
 from cas_dist.runs.folder import RunFolder
 from cas_dist.storage import read_record, write_record
 
@@ -29,8 +29,13 @@ class Agent:
 
 
 def export_settings(folder: Path, config: Config) -> None:
-    settings = {name: as_plain(config)[name] for name in EXPORTED_SETTINGS}
-    settings["encoder"] = manifest_of(config).encoder if config.searches else None
+    settings = {
+        name: value for name, value in as_plain(config).items() if name in EXPORTED_SETTINGS
+    }
+    encodes = config.searches and not config.retriever.url
+    settings["encoder"] = manifest_of(config).encoder if encodes else None
+    for name in ("device", "replicas"):  # they describe the cluster, and change no result
+        del settings["retrieval"][name]
     settings["evaluation"] = {"temperatures": config.evaluation.temperatures[:1]}
     write_record(folder / AGENT, Agent(settings))
 
@@ -43,7 +48,7 @@ def export_thresholds(folder: Path, calibration: Calibration | None, answering: 
 
 def exported_config(overrides: Sequence[str], split: str | None = None) -> Config:
     """Apply overrides to the settings that `run=` or `model=` brings, and to a run's `split`."""
-    asked = load_config(overrides)
+    asked = named_places(overrides)
     if asked.run is None:
         saved = _exported_settings(Path(asked.model))
     else:
@@ -59,6 +64,12 @@ def exported_config(overrides: Sequence[str], split: str | None = None) -> Confi
         saved.pop("encoder", None)
     _require_consent(saved, overrides)
     return load_config(overrides, saved)
+
+
+def named_places(overrides: Sequence[str]) -> Config:
+    """Without the other overrides, which may be valid only on top of the saved settings."""
+    names = "run=", "model=", "corpus=", "index=", "experiment=", "seed="
+    return load_config([each for each in overrides if each.lstrip("+").startswith(names)])
 
 
 def names_tool(override: str) -> bool:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pyarrow.parquet as pq
 
@@ -14,6 +15,18 @@ def cas(*arguments, **options):
     ran = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     return ran.stdout
+
+
+@contextmanager
+def served(*arguments, **options):
+    """`cas serve` on a free port. Yields its address."""
+    command = [sys.executable, "-m", "cas_dist", "serve", "port=0", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            line = next(line for line in process.stdout if line.startswith("Serving"))
+            yield line.split()[1].rpartition("/")[0]
+        finally:
+            process.terminate()
 
 
 def rows(path):

@@ -70,8 +70,8 @@ def replay(before, after, track, fitted, seed):
             before if step < STEPS // 2 else after,
             rng.choice(training, SEARCHES_PER_STEP),
         )
-        yield pools.outcome(rule, calibrator.threshold(), rows)
-        calibrator.track(rule.evidence_scores(pools.pick(rows)))
+        yield pools.outcome(rule, calibrator.threshold(0), rows)
+        calibrator.track(0, rule.evidence_scores(pools.pick(rows)))
 
 
 def row(*cells):

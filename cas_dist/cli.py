@@ -18,6 +18,7 @@ COMMANDS = {
     "eval": ("score a model on questions", "run=DIR questions=FILE out=DIR"),
     "serve": ("serve an index, or a trained agent too, over HTTP", "index=DIR port=8000"),
     "pilot": ("compare confidence without a tool, with it, and after training", "run=DIR"),
+    "doctor": ("try each dependency for real, on a cluster too", "cluster=node"),
     "inspect": ("print questions or passages as they are read", "questions=FILE"),
 }
 

@@ -15,8 +15,9 @@ Tokens = NDArray[np.int32]
 class Codec:
     """Encodes what the policy reads, so that outside text never becomes a control token."""
 
-    def __init__(self, tokenizer: Any, result_as_turn: bool) -> None:
+    def __init__(self, tokenizer: Any, result_as_turn: bool, thinking: bool | None = None) -> None:
         self._tokenizer = tokenizer
+        self._switches: dict[str, Any] = {} if thinking is None else {"enable_thinking": thinking}
         added = [re.escape(token) for token in tokenizer.get_added_vocab() if token.strip()]
         self._control_token = re.compile("|".join(added) or "(?!)")
         self._around_reply = self._chat_frame() if result_as_turn else ("\n\n", "\n\n")
@@ -69,6 +70,6 @@ class Codec:
             return "".join(message["content"] + "\n" for message in messages)
         return str(
             self._tokenizer.apply_chat_template(
-                list(messages), tokenize=False, add_generation_prompt=True
+                list(messages), tokenize=False, add_generation_prompt=True, **self._switches
             )
         )

@@ -10,10 +10,10 @@ from cas_dist import stages
 from cas_dist.calibration.answering import Answering
 from cas_dist.calibration.promises import evidence_promise
 from cas_dist.calibration.threshold import Calibration, evidence_scores
-from cas_dist.cluster.actors import require_gpus, start_calibrator
-from cas_dist.cluster.connection import ray_session
+from cas_dist.cluster.actors import start_calibrator
 from cas_dist.cluster.learners import Learners
-from cas_dist.cluster.rollouts import Rollouts
+from cas_dist.cluster.placement import Placement
+from cas_dist.cluster.rollouts import Pending, Rollouts
 from cas_dist.config.loading import required
 from cas_dist.data.records import Question
 from cas_dist.data.splits import training_batches
@@ -32,9 +32,9 @@ from cas_dist.storage import staged
 
 def train(inputs: Inputs, run: RunFolder) -> tuple[list[Outcome], Evaluation | None]:
     """The results on the test questions, and on the benchmarks."""
-    stages.index_corpus(inputs.config)
-    with ray_session(inputs.config.cluster):
-        driver = Driver(inputs, run)
+    outputs = run.path, required(inputs.config, "cache")
+    with stages.placed(inputs.config, trains=True, outputs=outputs) as placement:
+        driver = Driver(inputs, run, placement)
         driver.prepare_policy()
         before = driver.evaluate("before") if inputs.config.evaluation.before_training else {}
         driver.train()
@@ -45,68 +45,81 @@ def train(inputs: Inputs, run: RunFolder) -> tuple[list[Outcome], Evaluation | N
 
 
 class Driver:
-    def __init__(self, inputs: Inputs, run: RunFolder) -> None:
+    def __init__(self, inputs: Inputs, run: RunFolder, placement: Placement) -> None:
         self.inputs, self.config, self.run = inputs, inputs.config, run
-        cluster, cache = self.config.cluster, required(self.config, "cache")
-        require_gpus(cluster, cluster.rollout_workers + cluster.learner_ranks)
         run.create(self.config, inputs.splits)
-        cache.mkdir(parents=True, exist_ok=True)
         with stage("Starting the actors"):
-            self.rollouts = Rollouts(self.config)
+            self.rollouts = Rollouts(self.config, placement)
             self.calibrator = start_calibrator(self.config)
-            self.learners = Learners(self.config, shared_folders=[run.path, cache])
+            self.learners = Learners(self.config, placement)
             self.rollouts.connect()
 
     def prepare_policy(self) -> None:
+        self.rollouts.sleep()
         policy = stages.warm_start(self.inputs, self.rollouts, self.learners)
         self.run.note_initial_policy(policy)
         with stage("Loading the policy"):
             self.learners.load(policy, with_reference=self.config.grpo.kl_weight > 0)
-            self.rollouts.load(self.learners.publish(version=0))
+            self.learners.connect(self.rollouts.workers)
+            self.sync(version=0)
         self.first = first = stages.first_calibration(self.inputs, policy, self.rollouts)
         _warn_of_shortfall(first.calibration)
-        self.fitted = {self.config.grpo.temperature: first.calibration}  # for the current weights
+        self.fitted[self.config.grpo.temperature] = first.calibration
         ray.get(self.calibrator.start.remote(first.evidence_scores, first.answer_scores))
 
     def train(self) -> None:
         config, steps, began = self.config, self.inputs.steps, time.monotonic()
         size = config.grpo.questions_per_step
         batches = training_batches(self.inputs.splits.train, size, config.seed)
+        running: dict[int, Pending] = {}
         with stage("Training", steps) as advance:
             for step in range(1, steps + 1):
-                metrics, rows = self.step(step, next(batches))
+                # The engines hold the weights of step − 1, which is what bounds the staleness.
+                for ahead in range(step, min(step + config.max_staleness, steps) + 1):
+                    if ahead not in running:
+                        running[ahead] = self.submit(ahead, next(batches))
+                metrics, rows = self.step(step, running.pop(step))
                 self.run.log_step(step, metrics, rows)
                 say(step_line(step, steps, metrics, time.monotonic() - began))
                 advance(1)
 
-    def step(self, step: int, questions: list[Question]) -> tuple[Summary, list[Row]]:
+    def submit(self, step: int, questions: list[Question]) -> Pending:
         grpo, seed = self.config.grpo, derive_seed(self.config.seed, step)
-        times: Summary = {}
+        threshold = ray.get(self.calibrator.threshold.remote(step))
+        sampling = Sampling(seed, grpo.temperature, threshold, grpo.group_size)
+        return self.rollouts.submit(questions, sampling)
+
+    def step(self, step: int, pending: Pending) -> tuple[Summary, list[Row]]:
+        config, times = self.config, Summary()
 
         with _timed(times, "rollout"):
-            threshold = ray.get(self.calibrator.threshold.remote())
-            sampling = Sampling(seed, grpo.temperature, threshold, grpo.group_size)
-            groups = self.rollouts.collect(self.rollouts.submit(questions, sampling))
+            groups = self.rollouts.collect(pending)
 
         with _timed(times, "calibration"):
             usable = [episode for episode in episodes_of(groups) if episode.usable]
             weights, aci = ray.get(self.calibrator.weigh.remote([each.score for each in usable]))
             for episode, weight in zip(usable, weights, strict=True):
                 episode.weight = weight
-            scores = evidence_scores(usable, self.config.retrieval)
-            tracked = ray.get(self.calibrator.track.remote(scores))
+            scores = evidence_scores(usable, config.retrieval)
+            tracked = ray.get(self.calibrator.track.remote(step, scores))
 
         with _timed(times, "update"):
-            batches = grpo_batches(groups, grpo, step, seed, self.config.reward)
+            self.rollouts.sleep()
+            seed = derive_seed(config.seed, step)
+            batches = grpo_batches(groups, config.grpo, step, seed, config.reward)
             learnt = self.learners.reinforce(batches)
 
         with _timed(times, "sync"):
-            learnt["sync_logprob_gap"] = self.rollouts.load(self.learners.publish(version=step))
-            self.fitted.clear()
+            learnt["sync_logprob_gap"] = self.sync(version=step)
 
         rows = [episode_row(episode) for episode in episodes_of(groups)]
-        served = {"retrieval_threshold": threshold}
-        return summarize(rows) | served | tracked | aci | learnt | times, rows
+        learnt["staleness"] = max((step - 1 - (e.policy_version or 0) for e in usable), default=0)
+        return summarize(rows) | tracked | aci | learnt | times, rows
+
+    def sync(self, version: int) -> float:
+        self.fitted: dict[float, Calibration | None] = {}  # by temperature, for these weights
+        self.learners.release()
+        return self.rollouts.sync(lambda: self.learners.publish(version))
 
     def calibrate(self, temperature: float) -> Calibration | None:
         """A q̂ holds for the policy and the decoding that it was fitted with, so each gets one."""

@@ -26,7 +26,7 @@ class Turn:
 
     tokens: NDArray[np.int32]
     logprobs: NDArray[np.float32]  # the sampler's, at the sampling temperature
-    version: int  # of the weights that wrote it
+    version: int  # of the weights that began it; a sync may bring newer ones midway
 
     @classmethod
     def joined(cls, parts: list["Turn"]) -> "Turn":
@@ -127,7 +127,7 @@ class Group:
     """The episodes of one question."""
 
     episodes: list[Episode]
-    threshold: float
+    threshold: float  # the q̂ that it was served
 
 
 def episodes_of(groups: list[Group]) -> list[Episode]:

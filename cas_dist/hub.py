@@ -6,6 +6,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import hf_hub_download, list_repo_files
 from huggingface_hub.errors import (
@@ -19,6 +20,7 @@ from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 from cas_dist.config.loading import HUB_DATA
 from cas_dist.errors import InputError
 from cas_dist.hashing import fingerprint
+from cas_dist.shape import ModelShape
 
 NOT_SERVED = EntryNotFoundError, HfHubHTTPError, HFValidationError
 DATA_FILE = re.compile(
@@ -30,7 +32,15 @@ DATA_FILE = re.compile(
 @dataclass(frozen=True)
 class ModelInfo:
     revision: str  # changes when the model's files do
-    context_tokens: int | None
+    settings: dict[str, Any]  # its config.json
+
+    @property
+    def context_tokens(self) -> int | None:
+        return self.settings.get("max_position_embeddings")
+
+    @property
+    def shape(self) -> ModelShape:
+        return ModelShape.of(self.settings)
 
 
 def find_model(name: str, setting: str) -> ModelInfo:
@@ -47,8 +57,7 @@ def find_model(name: str, setting: str) -> ModelInfo:
                 f"the Hugging Face hub will serve ({type(error).__name__})"
             ) from error
         revision = folder.name
-    settings = json.loads((folder / "config.json").read_bytes())
-    return ModelInfo(revision, settings.get("max_position_embeddings"))
+    return ModelInfo(revision, json.loads((folder / "config.json").read_bytes()))
 
 
 def require_policy(name: str, max_tokens: int) -> ModelInfo:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cas_dist.calibration.labels import Labeller
 from cas_dist.config import Config
-from cas_dist.config.loading import required
+from cas_dist.config.loading import output_root, required
 from cas_dist.data.arithmetic import generate_problems
 from cas_dist.data.corpus import Corpus
 from cas_dist.data.paper import with_paper_passages, with_paper_questions
@@ -100,7 +100,7 @@ def with_index_folder(config: Config) -> Config:
 
 
 def new_folder(job: str) -> str:
-    return str(Path("runs", f"{job}-{datetime.now():%Y%m%d-%H%M%S}").absolute())
+    return str(output_root() / "runs" / f"{job}-{datetime.now():%Y%m%d-%H%M%S}")
 
 
 def _require_passages(config: Config) -> None:

@@ -15,10 +15,10 @@ from cas_dist.calibration.threshold import (
     require_reachable,
     threshold_of,
 )
-from cas_dist.cluster.actors import require_gpus
 from cas_dist.cluster.connection import ray_session
 from cas_dist.cluster.encoders import cluster_encoders
 from cas_dist.cluster.learners import Learners
+from cas_dist.cluster.placement import Placement, reserve
 from cas_dist.cluster.rollouts import Rollouts
 from cas_dist.config import Config
 from cas_dist.config.loading import required
@@ -60,13 +60,26 @@ def index_corpus(config: Config) -> None:
 
 
 @contextmanager
+def placed(config: Config, trains: bool, outputs: Sequence[Path] = ()) -> Iterator[Placement]:
+    """A Ray session, with the job's GPUs reserved and its index built."""
+    with ray_session(config.cluster):
+        if config.searches_index and needs_building(config):
+            # A cluster that will not do should not be found out after hours of indexing.
+            with reserve(config, trains) as placement:
+                placement.require_shared([*outputs, required(config, "index").parent])
+        index_corpus(config)
+        with reserve(config, trains) as placement:
+            inputs = [Path(config.model), *[Path(config.index or "")] * config.searches_index]
+            placement.require_shared(outputs, [each for each in inputs if each.is_absolute()])
+            yield placement
+
+
+@contextmanager
 def inference(config: Config) -> Iterator[Rollouts]:
     """Engines and retrieval, without a learner."""
-    index_corpus(config)
-    with ray_session(config.cluster):
-        require_gpus(config.cluster, config.cluster.rollout_workers)
+    with placed(config, trains=False) as placement:
         with stage("Starting the actors"):
-            rollouts = Rollouts(config)
+            rollouts = Rollouts(config, placement)
             rollouts.connect()
         yield rollouts
 
@@ -77,7 +90,8 @@ def warm_start(inputs: Inputs, rollouts: Rollouts, learners: Learners) -> str:
     if not settings.questions:
         return config.model
     questions = inputs.splits.train[: settings.questions]
-    optimizer = config.learner.weight_decay, config.learner.max_grad_norm
+    learner = config.learner
+    optimizer = learner.weight_decay, learner.max_grad_norm, learner.lora_rank, learner.lora_alpha
     folder = _cached(inputs, "warm-start", inputs.model_revision, settings, optimizer, questions)
     if folder.exists():
         say(f"Warm start: reusing {folder}")

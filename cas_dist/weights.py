@@ -1,49 +1,43 @@
-"""Weights on their way from the learner to the engines, and the proof that they arrived."""
+"""Weights on their way from the learner to the engines, and their checksum."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
-from numpy.typing import NDArray
 
 NamedWeights = Iterable[tuple[str, torch.Tensor]]  # by their Hugging Face names
 
 BUCKET_BYTES = 64 * 2**20
 CHECKSUM_STRIDE = 16
-PROBE_TEXT = "A careful reader looks for the evidence first, and only then gives an answer."
 
 
-@dataclass(frozen=True)
-class WeightUpdate:
-    version: int
-    buckets: list[Any]  # whatever the transfer's `put` returned
-    checksum: int
-    probe: NDArray[np.int32]
-    probe_logprobs: NDArray[np.float32]  # the learner's, of each probe token but the first
+@dataclass
+class Weights:
+    """The learner's weights as a transfer reads them. Each pass leaves their checksum."""
+
+    shapes: dict[str, tuple[int, ...]]
+    dtype: torch.dtype
+    gather: Callable[[], NamedWeights]
+    checksum: int = 0
+
+    def __iter__(self) -> Iterator[tuple[str, torch.Tensor]]:
+        self.checksum = 0
+        for name, tensor in self.gather():
+            self.checksum += checksum(checksum_sample(tensor))
+            yield name, tensor
 
 
-def send_weights(weights: NamedWeights, put: Callable[[bytes], Any]) -> tuple[list[Any], int]:
-    """Hand safetensors buckets to `put`. Return what it gave back, and the weights' checksum."""
-    buckets, total, size = [], 0, 0
-    bucket: dict[str, torch.Tensor] = {}
+def buckets(weights: NamedWeights) -> Iterator[bytes]:
+    """In the safetensors format."""
+    bucket, size = {}, 0
     for name, tensor in weights:
+        bucket[name], size = tensor.cpu(), size + tensor.nbytes
         if size >= BUCKET_BYTES:
-            buckets.append(put(safetensors.torch.save(bucket)))
+            yield safetensors.torch.save(bucket)
             bucket, size = {}, 0
-        bucket[name] = tensor
-        size += tensor.nbytes
-        total += checksum(checksum_sample(tensor))
-    return [*buckets, put(safetensors.torch.save(bucket))], total
-
-
-def receive_weights(
-    update: WeightUpdate, get: Callable[[Any], bytes]
-) -> Iterator[tuple[str, torch.Tensor]]:
-    for bucket in update.buckets:
-        yield from safetensors.torch.load(get(bucket)).items()
+    if bucket:
+        yield safetensors.torch.save(bucket)
 
 
 def checksum_sample(tensor: torch.Tensor) -> torch.Tensor:

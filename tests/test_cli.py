@@ -60,6 +60,10 @@ def workspace(tmp_path, monkeypatch):
         ("train experiment=smoke model=MODEL tool=nowhere:f", "No module named 'nowhere'"),
         ("eval questions=q.jsonl tool=none evaluation.samples=4", "greedy samples"),
         ("inspect questions=[q.jsonl,q.jsonl]", "names a file twice"),
+        ("train cluster.gpus=8", "needs cluster=one_gpu"),
+        ("train cluster=node cluster.tensor_parallel=3", "engines take 6 GPUs, and the ranks 8"),
+        ("train cluster=multi_node cluster.gpus=1", "take 2 GPUs, and gpus is 1"),
+        ("train cluster=node grpo.max_staleness=1", "needs cluster.layout=separate"),
         ("inspect", "name one file"),
     ],
 )

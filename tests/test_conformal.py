@@ -109,8 +109,8 @@ def test_tracking_holds_coverage_after_a_long_easy_spell_and_freezing_does_not(g
     outcomes = []
     for step in range(400):
         batch = searches(rng, 20, 0.99 if step < 200 else 0.4, recall=0.97)
-        outcomes.append(covered(rule, calibrator.threshold(), batch))
-        calibrator.track(rule.evidence_scores(batch))
+        outcomes.append(covered(rule, calibrator.threshold(0), batch))
+        calibrator.track(0, rule.evidence_scores(batch))
     late = np.mean(np.concatenate(outcomes[200:]))
     assert late == pytest.approx(0.9, abs=0.025) if track else late < 0.5
 
@@ -168,3 +168,20 @@ def test_without_aci_every_weight_is_one():
     calibrator = Calibrator(AciConfig(enabled=False), RetrievalConfig(), seed=0)
     calibrator.start([], [0.0])
     assert calibrator.weigh([9.0, 9.0])[0] == [1.0, 1.0]
+
+
+@given(st.integers(0, 16), st.integers(0, 99), st.sampled_from([0.02, 0.3]))
+def test_late_scores_are_judged_by_the_threshold_that_served_them(delay, seed, gamma):
+    rng, steps = np.random.default_rng(seed), 120
+    calibrator = Calibrator(AciConfig(), RetrievalConfig(alpha=0.2, gamma=gamma, window=50), seed)
+    calibrator.start(rng.random(30).tolist(), [])
+    served, errors = {}, []
+    for step in range(steps):
+        for ahead in range(step, step + delay + 1):
+            served.setdefault(ahead, calibrator.threshold(ahead))
+        scores = rng.random(8) ** (0.1 if step // 20 % 2 else 5)
+        figures = calibrator.track(step, scores.tolist())
+        assert figures["retrieval_threshold"] == served[step]
+        assert figures["retrieval_error"] == np.mean(scores > served[step])
+        errors.append(figures["retrieval_error"])
+    assert abs(np.mean(errors) - 0.2) <= (0.8 + (delay + 1) * gamma) / (gamma * steps)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from support import models
 from support import ranks as rank
 
 from cas_dist.agent import Agent
@@ -16,21 +17,27 @@ from cas_dist.episode import Episode, Group, Sampling
 from cas_dist.errors import RunError
 from cas_dist.grading import Grader
 from cas_dist.learner.batches import Sample, grpo_batches, imitation_batches
+from cas_dist.proof import Proof
 from cas_dist.protocol import TagProtocol
-from cas_dist.weights import WeightUpdate, receive_weights, send_weights
+from cas_dist.weights import Weights, buckets
 
 PROTOCOL = TagProtocol(ProtocolConfig())
 QUESTION = Question("q", "Where was Nelo born?", ("Finda",))
 CONTEXT = np.arange(10, 110, dtype=np.int32)  # several blocks of the prefix cache
 
 
-@pytest.fixture(scope="module")
-def running_engine(tiny_model):
+def start_engine(model, **settings):
     from cas_dist.rollout.engine import Engine
 
-    return Engine(
-        tiny_model, 512, PROTOCOL.stops, ClusterConfig(device=rank.DEVICE, precision="fp32")
+    cluster = ClusterConfig(
+        device=rank.DEVICE, precision="fp32", weight_transfer="portable", **settings
     )
+    return Engine(model, 512, PROTOCOL.stops, cluster)
+
+
+@pytest.fixture(scope="module")
+def running_engine(tiny_model):
+    return start_engine(tiny_model)
 
 
 @pytest.fixture
@@ -51,15 +58,24 @@ def agent(tokenizer):
 
 
 def published(learner, version):
-    weights = [(k, torch.from_numpy(v)) for k, v in learner.first(rank.weights).items()]
-    buckets, checksum = send_weights(weights, put=bytes)
+    named = [(k, torch.from_numpy(v)) for k, v in learner.first(rank.weights).items()]
+    sent = list(buckets(weights := Weights({}, torch.float32, lambda: named)))
     probe = Sample(CONTEXT[:20], np.arange(1, 20), np.empty(0))
     logprobs = learner.first(rank.logprobs, [probe])
-    return WeightUpdate(version, buckets, checksum, probe.tokens, logprobs)
+    return sent, Proof(version, weights.checksum, probe.tokens, logprobs)
+
+
+async def sync(engine, sent, proof):
+    await engine.pause()
+    await engine.transfer("start_weight_update")
+    for bucket in sent:
+        await engine.transfer("update_weights", {"content": bucket})
+    await engine.transfer("finish_weight_update")
+    await engine.resume(proof)
 
 
 def load(engine, update):
-    asyncio.run(engine.load(update, receive_weights(update, get=bytes)))
+    asyncio.run(sync(engine, *update))
 
 
 def together(coroutines):
@@ -114,16 +130,16 @@ def test_the_checksum_catches_a_missed_update_that_logprobs_would_not(engine, le
     stale = published(learner, version=0)
     learner.each(rank.imitate, imitation_batches(sampled(engine), 8, 1e-6)[0])
     fresh = published(learner, version=1)
-    assert np.abs(fresh.probe_logprobs - stale.probe_logprobs).mean() < 0.005
+    assert np.abs(fresh[1].probe_logprobs - stale[1].probe_logprobs).mean() < 0.005
     with pytest.raises(RunError, match="checksum"):
-        load(engine, replace(fresh, buckets=stale.buckets))
+        load(engine, (stale[0], fresh[1]))
     assert engine.version == 0
 
 
 def test_the_probe_catches_an_engine_that_computes_another_model(engine, learner):
-    update = published(learner, version=1)
+    sent, proof = published(learner, version=1)
     with pytest.raises(RunError, match="log-probabilities"):
-        load(engine, replace(update, probe_logprobs=update.probe_logprobs + 0.1))
+        load(engine, (sent, replace(proof, probe_logprobs=proof.probe_logprobs + 0.1)))
 
 
 def test_a_stop_string_that_ends_inside_a_token(engine, learner, agent, tokenizer):
@@ -176,3 +192,46 @@ def test_reward_rises(engine, learner):
         load(engine, published(learner, step))
     assert rewards[0] < 0.5
     assert rewards[-1] > 0.85
+
+
+def test_a_turn_in_flight_survives_a_sync_and_each_token_has_its_writers_logprob(engine, learner):
+    before = published(learner, version=0)
+    learner.each(rank.imitate, imitation_batches(sampled(engine), 8, 1e-3)[0])
+    after = published(learner, version=1)
+
+    async def interrupted():
+        long = [asyncio.create_task(engine.sample(CONTEXT, 60, 1.0, seed)) for seed in range(4)]
+        await engine.sample(CONTEXT, 10, 0.0, 0)
+        await sync(engine, *after)
+        return max(await asyncio.gather(*long), key=lambda turn: len(turn.tokens))
+
+    load(engine, before)
+    episode = Episode(QUESTION, CONTEXT)
+    episode.append_turn(turn := asyncio.run(interrupted()))
+    is_new = np.abs(learner.first(rank.logprobs, [Sample.of(episode)]) - turn.logprobs) < 1e-3
+    assert (turn.version, len(turn.tokens)) == (0, 60)
+    assert not is_new[:10].any() and is_new[20:].all()
+
+
+def check_against_learner(engine, learner):
+    load(engine, published(learner, version=0))
+    old = sampled(engine)
+    assert worst_gap(learner, old) < 1e-3
+    for _ in range(2):
+        learner.each(rank.imitate, imitation_batches(old, 8, 3e-3)[0])
+    assert worst_gap(learner, old) > 0.5
+    load(engine, published(learner, version=1))
+    assert worst_gap(learner, sampled(engine, temperature=0.7), 0.7) < 1e-3
+
+
+@pytest.mark.parametrize("tied", [True, False])
+@pytest.mark.parametrize("kind", ["qwen2", "qwen3"])
+def test_each_architecture_with_and_without_an_adapter(ranks, tokenizer, tmp_path, kind, tied):
+    engine = start_engine(model := models.save_model(tmp_path, tokenizer, kind, tied))
+    for lora_rank in (0, 4):
+        learner = ranks(1).load(model, lora_rank=lora_rank, zero_stage=2 + tied)
+        check_against_learner(engine, learner)
+
+
+def test_a_tensor_parallel_engine(learner, tiny_model):
+    check_against_learner(start_engine(tiny_model, tensor_parallel=2), learner)

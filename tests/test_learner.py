@@ -67,14 +67,17 @@ def test_bf16_gradient_with_recomputed_logprobs(ranks, tiny_model, other_model, 
     assert reference.relative_error(gradient(learner, other_model, groups, grpo), expected) < 0.06
 
 
-@LAYOUTS
-def test_hundreds_of_bf16_micro_batches_add_up_in_fp32(ranks, tiny_model, count, stage):
+@pytest.mark.parametrize(
+    ("count", "stage", "offload"),
+    [(1, 2, 0), (1, 3, 0), (2, 2, 0), (2, 3, 0), (1, 2, 1), (1, 3, 1)],
+)
+def test_hundreds_of_bf16_micro_batches_add_up_in_fp32(ranks, tiny_model, count, stage, offload):
     """Summed in bf16, equal gradients stop adding up at 256 of them."""
     sample = Sample(np.arange(5, 9, dtype=np.int32), np.array([2, 3]), np.zeros(2, np.float32))
     gradients = []
     for copies in (count, 400 * count):
         learner = ranks(count).load(
-            tiny_model, torch.bfloat16, zero_stage=stage, micro_batch_tokens=1
+            tiny_model, torch.bfloat16, zero_stage=stage, micro_batch_tokens=1, offload=offload
         )
         # One denominator, so that every pass has the very same gradient.
         learner.each(rank.imitate, Batch([sample] * copies, 2, learning_rate=1e-6))
@@ -166,3 +169,46 @@ print(*model(tokens[None]).logits[0].log_softmax(-1)[at - 1, tokens[at]].tolist(
 def test_layers_are_recomputed_only_when_memory_is_short(ranks, tiny_model):
     assert ranks(1).load(tiny_model).first(rank.recomputed_layers) == 0
     assert ranks(1).load(tiny_model, micro_batch_tokens=10**9).first(rank.recomputed_layers) == 2
+
+
+@LAYOUTS
+def test_an_offloaded_optimiser_gets_the_same_gradient(
+    ranks, tiny_model, other_model, groups, count, stage
+):
+    settings = {"zero_stage": stage, "offload": True, "micro_batch_tokens": 150}
+    learner = ranks(count).load(tiny_model, reference=True, **settings)
+    expected = reference.grpo_gradient(tiny_model, other_model, groups, EXACT)
+    assert reference.relative_error(gradient(learner, other_model, groups), expected) < 1e-4
+
+
+@LAYOUTS
+def test_an_adapters_reference_is_its_base_and_its_export_is_merged(
+    ranks, tiny_model, groups, tmp_path, count, stage
+):
+    pytest.importorskip("peft")
+    settings = {"zero_stage": stage, "lora_rank": 4, "gradient_checkpointing": True}
+    learner = ranks(count).load(tiny_model, reference=True, **settings)
+    for _ in range(2):
+        learner.each(rank.imitate, imitation_batches(groups[0].episodes, 4, 3e-3)[0])
+    learner.each(rank.save, tmp_path)
+
+    samples = samples_of(groups)
+    with torch.no_grad():
+        base, merged = (
+            torch.cat(
+                [
+                    reference.logprobs(model, s.tokens, s.positions, EXACT.temperature)
+                    for s in samples
+                ]
+            )
+            for model in map(reference.load, (tiny_model, tmp_path))
+        )
+    np.testing.assert_allclose(
+        learner.first(rank.logprobs, samples, EXACT.temperature), merged, atol=2e-4
+    )
+    [update] = learner.first(rank.reinforce, grpo_batches(groups, EXACT, step=1, seed=0), EXACT)
+    difference = base - merged
+    assert update["kl"] == pytest.approx(
+        float((difference.exp() - difference - 1).mean()), rel=1e-3
+    )
+    assert update["kl"] > 0.01

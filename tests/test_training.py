@@ -15,15 +15,14 @@ from support.program import SMALL, cas, read, rows, served
 from support.services import serper, serve
 
 from cas_dist.cli import main
-from cas_dist.cluster.actors import require_gpus, start_retrieval
+from cas_dist.cluster.actors import start_retrieval
 from cas_dist.cluster.connection import ray_session
-from cas_dist.config import ClusterConfig
 from cas_dist.config.loading import load_config
 from cas_dist.data.questions import read_questions
 from cas_dist.data.records import Question
 from cas_dist.data.tables import write_rows
 from cas_dist.data.world import generate_world
-from cas_dist.errors import InputError, RunError
+from cas_dist.errors import RunError
 
 STEPS, QUESTIONS, GROUP = 3, 7, 4
 BY_ANSWER = "labels.source=answer"  # this model's queries seldom find the gold passage itself
@@ -228,15 +227,13 @@ def test_another_run_reuses_the_stages_and_the_splits_and_scores_benchmarks(
         assert (tmp_path / "run" / path).read_text() == (run / path).read_text()
 
 
-def test_a_killed_shard_fails_searches_and_missing_gpus_are_refused(run):
+def test_a_killed_shard_fails_searches(run):
     index = read(run / "model/agent.json")["settings"]["index"]
     config = load_config([f"index={index}", "retrieval.shards=2"])
     with pytest.raises(RunError, match="an actor died"), ray_session(config.cluster):
         commands = [" ".join(each.cmdline()) for each in psutil.Process().children(recursive=True)]
         assert not any("dashboard.py" in command for command in commands)
         assert ray.nodes()[0]["NodeManagerAddress"] == "127.0.0.1"
-        with pytest.raises(InputError, match="needs 99 GPUs"):
-            require_gpus(ClusterConfig(device="cuda"), 99)
 
         service = start_retrieval(config)
         assert len(ray.get(service.search.remote("river", 1.0)).passages) == 10

@@ -6,6 +6,7 @@ import numpy as np
 
 from cas_dist.config import AciConfig, RetrievalConfig
 from cas_dist.conformal import AdaptiveThreshold, Judgement, ThresholdTracker
+from cas_dist.conformal.aci import Cutoff
 
 Figures = dict[str, float | None]
 
@@ -16,6 +17,7 @@ class Calibrator:
         self._aci = AdaptiveThreshold(
             aci.target, aci.gamma, aci.window, seed, aci.smoothing, aci.clip
         )
+        self._served: dict[int, tuple[float, Cutoff]] = {}
 
     def start(self, evidence_scores: Sequence[float], answer_scores: Sequence[float]) -> None:
         """Begin from the initial policy's scores on the calibration questions."""
@@ -26,14 +28,16 @@ class Calibrator:
         )
         self._aci.remember(answer_scores)
 
-    def threshold(self) -> float:
-        """The q̂ for the next step."""
-        return self._tracker.threshold
+    def threshold(self, step: int) -> float:
+        """The q̂ for a step's searches. It stays the same until they are tracked."""
+        return self._served.setdefault(step, (self._tracker.threshold, self._tracker.cutoff))[0]
 
-    def track(self, scores: Sequence[float]) -> Figures:
+    def track(self, step: int, scores: Sequence[float]) -> Figures:
         """Move q̂ by the evidence scores of a step's searches."""
+        threshold, cutoff = self._served.pop(step)
         tracking = self._retrieval.track and scores
-        return _figures("retrieval", self._tracker.update(scores) if tracking else None)
+        judgement = self._tracker.update(scores, cutoff) if tracking else None
+        return {"retrieval_threshold": threshold} | _figures("retrieval", judgement)
 
     def weigh(self, scores: Sequence[float]) -> tuple[list[float], Figures]:
         """A weight for each of a step's episodes, and the step's ACI figures."""

@@ -20,6 +20,10 @@ def cluster_address(cluster: ClusterConfig) -> str | None:
 
 @contextmanager
 def ray_session(cluster: ClusterConfig) -> Iterator[None]:
+    """Within another, it is that one."""
+    if ray.is_initialized():
+        yield
+        return
     os.environ.update(QUIET)
     if address := cluster_address(cluster):
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)

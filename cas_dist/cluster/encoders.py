@@ -28,4 +28,8 @@ def cluster_encoders(cluster: ClusterConfig, name: str, prefix: str) -> Iterator
 
     with ray_session(cluster):
         encoders = start_encoders(cluster, name)
-        yield encode_all
+        try:
+            yield encode_all
+        finally:
+            for encoder in encoders:
+                ray.kill(encoder)

@@ -12,9 +12,11 @@ QUIET = {
 def process_environment(cluster: ClusterConfig, threads: int) -> dict[str, str]:
     variables = QUIET | {
         "DS_ACCELERATOR": cluster.device,
-        "LOCAL_RANK": "0",  # Ray shows each actor its own GPU only
+        "LOCAL_RANK": "0",  # each rank sees its own GPU only
         "OMP_NUM_THREADS": str(threads),
         "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+        "VLLM_HOST_IP": "127.0.0.1",  # an engine lies on one node
+        "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # a process with threads must not fork
     }
     if cluster.device == "cpu":
         variables |= {

@@ -5,29 +5,34 @@ from typing import Any
 
 import ray
 
-from cas_dist.cluster.actors import require_visible, start_ranks
+from cas_dist.cluster.actors import Actor, start_ranks
+from cas_dist.cluster.placement import Placement
+from cas_dist.cluster.waiting import Waiter
 from cas_dist.config import Config
 from cas_dist.evaluation.metrics import Summary, mean
 from cas_dist.learner.batches import Batch
+from cas_dist.proof import Proof
 
 
 class Learners:
-    def __init__(self, config: Config, shared_folders: list[Path]) -> None:
+    def __init__(self, config: Config, placement: Placement) -> None:
         """The ranks begin to start; the first call waits for them."""
-        self._ranks = start_ranks(config)
-        for folder in shared_folders:
-            require_visible(folder, self._ranks)
+        self._wait = Waiter("a learner rank", config.cluster.timeout_s)
+        self._ranks = start_ranks(config, placement)
         self._joined = self._on_all("join", self._ranks[0].free_address.remote())
 
     def load(self, model: str, with_reference: bool) -> None:
-        ray.get(self._joined)
-        ray.get(self._on_all("load", model, with_reference))
+        self._wait(self._joined, "starting")
+        self._call("loading", "load", model, with_reference)
+
+    def connect(self, workers: list[Actor]) -> None:
+        self._call("connecting to the engines", "connect", workers)
 
     def imitate(self, batch: Batch) -> None:
-        ray.get(self._on_all("imitate", ray.put(batch)))
+        self._call("updating", "imitate", ray.put(batch))
 
     def reinforce(self, batches: list[Batch]) -> Summary:
-        updates = ray.get(self._on_all("reinforce", ray.put(batches)))[0]
+        updates = self._call("updating", "reinforce", ray.put(batches))[0]
         applied = [update for update in updates if not update["skipped"]]
         return {
             **{name: mean(each[name] for each in applied) for name in ("loss", "kl", "grad_norm")},
@@ -37,14 +42,19 @@ class Learners:
             "skipped_updates": len(updates) - len(applied),
         }
 
-    def publish(self, version: int) -> Any:
-        """A reference to the weights, for the engines to fetch."""
-        first, *others = self._on_all("publish", version)
-        ray.get(others)
-        return first
+    def publish(self, version: int) -> Proof:
+        """Send the weights to engines that have been paused."""
+        proof: Proof = self._call("sending weights", "publish", version)[0]
+        return proof
+
+    def release(self) -> None:
+        self._call("sending weights", "release")
 
     def save(self, folder: Path) -> None:
-        ray.get(self._on_all("save", folder))
+        self._call("saving", "save", folder)
+
+    def _call(self, phase: str, method: str, *arguments: Any) -> Any:
+        return self._wait(self._on_all(method, *arguments), phase)
 
     def _on_all(self, method: str, *arguments: Any) -> list[Any]:
         return [getattr(rank, method).remote(*arguments) for rank in self._ranks]

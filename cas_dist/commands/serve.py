@@ -45,7 +45,7 @@ def _serve_index(config: Config, listener: socket.socket, token: str) -> None:
     stages.index_corpus(config)
     if cluster_address(config.cluster):
         with ray_session(config.cluster):
-            actor = start_retrieval(config, alone=True)
+            actor = start_retrieval(config)
             actor.check.remote().future().result()
             _run(Server(config, listener, token, actor.nearest.remote, threshold))
     else:

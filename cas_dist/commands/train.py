@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from cas_dist.calibration.promises import answer_promise
+from cas_dist.cluster.plan import Plan
 from cas_dist.config import Config
 from cas_dist.config.loading import load_config, required
+from cas_dist.data.paper import with_paper_passages
 from cas_dist.display import (
     answers_line,
     confidence_lines,
     coverage_line,
     decoding,
+    gigabytes,
     percent,
     say,
     show_accuracies,
@@ -22,7 +25,12 @@ from cas_dist.runs.folder import RunFolder
 
 
 def run(overrides: Sequence[str]) -> None:
-    inputs = training_inputs(load_config(overrides))
+    config = load_config(overrides)
+    (_dry_run if config.dry_run else _train)(config)
+
+
+def _train(config: Config) -> None:
+    inputs = training_inputs(config)
     folder = RunFolder(required(inputs.config, "run"))
     say(f"Run folder: {folder.path}")
     say("Questions: " + ", ".join(f"{len(v):,} {k}" for k, v in vars(inputs.splits).items()))
@@ -40,6 +48,14 @@ def run(overrides: Sequence[str]) -> None:
         show_accuracies(benchmarked.report["by_data_source"])
     say(f"\n{answer_promise(exported_answering(folder.model), inputs.config.abstention)}")
     say(f"Model: {folder.model}")
+
+
+def _dry_run(config: Config) -> None:
+    plan = Plan(with_paper_passages(config), trains=True)
+    say("\n".join(plan.describe()))
+    if config.cluster.on_gpus:
+        cache = plan.cache_bytes(config.cluster.gpu_gb * 1e9)
+        say(f"Key-value cache: {gigabytes(cache)} on each GPU of an engine. All are estimates.")
 
 
 def _describe(outcome: Outcome, config: Config) -> str:

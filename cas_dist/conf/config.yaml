@@ -6,3 +6,4 @@ defaults:
   - tool: null
   - cluster: null
   - experiment: null
+  - policy: null

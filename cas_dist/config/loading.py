@@ -3,6 +3,7 @@
 import difflib
 import glob
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
@@ -53,6 +54,13 @@ def required(config: Config, setting: str) -> Path:
     if value is None:
         raise InputError(f"{setting}= is missing")
     return Path(value)
+
+
+def output_root() -> Path:
+    """Where relative outputs go. A Ray job works in a copy that is deleted when it ends."""
+    is_copy = "working_dir_files" in Path.cwd().parts
+    durable = os.environ.get("CAS_OUTPUTS") or ("~/cas_outputs" if is_copy else ".")
+    return Path(durable).expanduser().absolute()
 
 
 def is_override(argument: str) -> bool:
@@ -115,7 +123,8 @@ def _resolved(config: Config) -> Config:
     changes: dict[str, Any] = {}
     for name in ("index", "calibration", "run", "out", "cache"):
         if (value := getattr(config, name)) is not None:
-            changes[name] = _absolute(name, value)
+            is_input = name in ("index", "calibration") and Path(value).exists()
+            changes[name] = _absolute(name, value, None if is_input else output_root())
     for name in (name for name, kind in _settings() if kind == Files):
         changes[name] = _files(name, getattr(config, name))
     changes |= {name: _model(getattr(config, name)) for name in ("model", "encoder")}
@@ -142,10 +151,10 @@ def _files(setting: str, names: Files) -> Files:
     return found[0] if len(found) == 1 else tuple(found) or None
 
 
-def _absolute(setting: str, value: str) -> str:
+def _absolute(setting: str, value: str, root: Path | None = None) -> str:
     if not value:
         raise InputError(f"{setting}= is empty")
-    path = Path(value).expanduser().absolute()
+    path = (root or Path.cwd()) / Path(value).expanduser()
     if setting == "calibration" and not path.is_file():
         raise InputError(f"{setting}={path}: there is no such file")
     return str(path)

@@ -53,6 +53,8 @@ class ProtocolConfig:
         "from 0 to 100."
     )
     """The words that ask for it."""
+    thinking: bool | None = None
+    """Qwen3's switch in the chat template. By default the template decides."""
 
     def __post_init__(self) -> None:
         if len({*self.tags, self.confidence_tag}) <= len(self.tags):
@@ -327,6 +329,8 @@ class GrpoConfig:
     """Questions rolled out between two weight syncs."""
     questions_per_update: PositiveInt = 256
     """Questions in one optimiser step."""
+    max_staleness: Annotated[int, Field(ge=0, le=16)] | None = None
+    """Steps by which rollouts may run ahead of the learner. 1 on separate GPUs, and else 0."""
     group_size: Annotated[int, Field(ge=2)] = 5
     """Episodes for each question."""
     temperature: Annotated[float, Field(ge=0.01)] = 1.0
@@ -377,6 +381,12 @@ class LearnerConfig:
 
     zero_stage: Literal[2, 3] = 2
     """2 shards the optimiser and gradients over the ranks; 3 shards the weights too."""
+    offload: bool = False
+    """Keep the optimiser and its fp32 weights in host memory."""
+    lora_rank: NonNegativeInt = 0
+    """Train only an adapter of this rank on each matrix of the layers. 0 trains every weight."""
+    lora_alpha: PositiveFloat = 32.0
+    """The adapter is scaled by this over its rank."""
     micro_batch_tokens: PositiveInt = 2048
     """Tokens in one forward pass. A longer episode gets a pass of its own."""
     output_chunk_tokens: PositiveInt = 1024
@@ -432,15 +442,68 @@ class ClusterConfig:
     address: str | None = None
     """A Ray cluster to join. By default that of `RAY_ADDRESS`, or else a private local one."""
     device: Literal["cpu", "cuda"] = "cpu"
-    """With `cuda`, each rollout worker and each learner rank takes one GPU."""
+    """Of the engines and the learner."""
+    gpus: PositiveInt | None = None
+    """How many to use. They are divided among whichever of the next two are not given."""
+    rollout_workers: PositiveInt | None = None
+    """vLLM engines. Without `gpus`, one by default."""
+    learner_ranks: PositiveInt | None = None
+    """DeepSpeed processes. The same."""
+    layout: Literal["separate", "colocated"] = "separate"
+    """Engines and ranks have their own GPUs, or take turns on the same ones."""
+    tensor_parallel: PositiveInt = 1
+    """The GPUs of each engine, all on one node."""
+    weight_transfer: Literal["auto", "portable"] = "auto"
+    """`auto` is NCCL between separate GPUs, CUDA IPC on shared ones, and otherwise through Ray."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """`auto` is bf16 where the hardware has it. Master weights are always fp32."""
-    rollout_workers: PositiveInt = 1
-    """vLLM engines."""
-    learner_ranks: PositiveInt = 1
-    """DeepSpeed processes."""
+    episodes_per_engine: PositiveInt = 128
+    """The most that run at once. Too many push each other's prefixes out of the cache."""
     cpu_cache_gib: PositiveInt = 2
     """The key-value cache of each engine on a CPU."""
+    gpu_gb: PositiveFloat = 80.0
+    """For `dry_run`: the memory of one GPU. A real run asks the GPU."""
+    wait_s: PositiveFloat = 30.0
+    """For GPUs to join the cluster or become free. Raise it where an autoscaler adds nodes."""
+    timeout_s: PositiveFloat = 3600.0
+    """The longest wait for an actor: to start, to finish an update, or for its next group."""
+
+    def __post_init__(self) -> None:
+        if self.gpus and not self.on_gpus:
+            raise ValueError("gpus needs cluster=one_gpu, node or multi_node")
+        used = self.engines() * self.tensor_parallel
+        if self.shares_gpus and used != self.ranks:
+            raise ValueError(f"colocated engines take {used} GPUs, and the ranks {self.ranks}")
+        used += self.ranks * (not self.shares_gpus)
+        if self.gpus and used != self.gpus:
+            raise ValueError(f"the engines and ranks take {used} GPUs, and gpus is {self.gpus}")
+
+    @property
+    def on_gpus(self) -> bool:
+        return self.device == "cuda"
+
+    @property
+    def shares_gpus(self) -> bool:
+        return self.on_gpus and self.layout == "colocated"
+
+    @property
+    def ranks(self) -> int:
+        sampling = (self.rollout_workers or 1) * self.tensor_parallel
+        if self.shares_gpus:
+            return self.learner_ranks or self.gpus or sampling
+        if self.gpus and not self.rollout_workers:  # about half, in whole engines
+            sampling *= max(1, self.gpus // 2 // sampling)
+        return self.learner_ranks or max(1, (self.gpus or 0) - sampling)
+
+    def engines(self, beside_learner: bool = True) -> int:
+        spare = self.ranks if self.shares_gpus else (self.gpus or 0) - self.ranks * beside_learner
+        return self.rollout_workers or max(1, spare // self.tensor_parallel)
+
+    @property
+    def transfer(self) -> str:
+        if self.weight_transfer == "portable" or not self.on_gpus:
+            return "portable"
+        return "ipc" if self.shares_gpus else "nccl"
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -479,6 +542,8 @@ class Config:
     """By default, one pass over the training questions."""
     seed: NonNegativeInt = 0
     """Of sampling and of the order of training. The splits do not depend on it."""
+    dry_run: bool = False
+    """For `cas train`: print the placement and its estimated memory, and start nothing."""
     host: str = "127.0.0.1"
     """Where `cas serve` listens."""
     port: Annotated[int, Field(ge=0, le=65_535)] = 8000
@@ -515,6 +580,13 @@ class Config:
         style = "tags" if self.searches else "boxed" if self.tool.name == "python" else None
         if style not in (None, self.protocol.style):
             raise ValueError(f"tool={self.tool.name} needs protocol.style={style}")
+        if self.cluster.shares_gpus and self.max_staleness:
+            raise ValueError("grpo.max_staleness needs cluster.layout=separate")
+
+    @property
+    def max_staleness(self) -> int:
+        by_default = int(self.cluster.on_gpus and not self.cluster.shares_gpus)
+        return by_default if self.grpo.max_staleness is None else self.grpo.max_staleness
 
     @property
     def searches(self) -> bool:

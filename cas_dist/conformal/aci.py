@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+Cutoff = tuple[float, float]  # a threshold, and the draw that splits scores equal to it
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -44,16 +46,20 @@ class AdaptiveThreshold:
     @property
     def threshold(self) -> float:
         """The one that will judge the next batch."""
-        return self._threshold()[0]
+        return self.cutoff[0]
 
     def remember(self, scores: ArrayLike) -> None:
         """Add scores to the window without judging them."""
         self._extend(self._with_draws(scores))
 
-    def judge(self, scores: ArrayLike) -> Judgement:
-        """Flag a batch, then update the level and let the batch join the window."""
+    def judge(self, scores: ArrayLike, served: Cutoff | None = None) -> Judgement:
+        """Flag a batch, then update the level and let the batch join the window.
+
+        Scores that arrive d batches late are judged by the `cutoff` that `served` them. The
+        bound then has (d + 1) gamma in place of its first gamma.
+        """
         batch = self._with_draws(scores)
-        threshold, draw = self._threshold()
+        threshold, draw = served or self.cutoff
         flagged = (batch[:, 0] > threshold) | ((batch[:, 0] == threshold) & (batch[:, 1] > draw))
         flagged |= batch[:, 0] == math.inf
         judgement = Judgement(flagged, self.alpha, threshold)
@@ -65,7 +71,8 @@ class AdaptiveThreshold:
             self._extend(batch)
         return judgement
 
-    def _threshold(self) -> tuple[float, float]:
+    @property
+    def cutoff(self) -> Cutoff:
         if self.alpha >= 1:
             return -math.inf, -1.0
         if self.alpha <= 0 or not len(self._window):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from cas_dist.conformal.aci import AdaptiveThreshold, Judgement
+from cas_dist.conformal.aci import AdaptiveThreshold, Cutoff, Judgement
 from cas_dist.conformal.sets import KEEP_POOL
 
 
@@ -30,6 +30,11 @@ class ThresholdTracker:
     def threshold(self) -> float:
         return min(max(self._aci.threshold, 0.0), KEEP_POOL)
 
-    def update(self, scores: Sequence[float]) -> Judgement:
+    @property
+    def cutoff(self) -> Cutoff:
+        """Keep it with a batch whose scores will arrive after other updates."""
+        return self._aci.cutoff
+
+    def update(self, scores: Sequence[float], served: Cutoff | None = None) -> Judgement:
         """Learn from the searches that `threshold` served. Without scores, nothing changes."""
-        return self._aci.judge(scores)
+        return self._aci.judge(scores, served)

@@ -16,6 +16,7 @@ SEVEN_SETS = tuple(
 )
 WIKIPEDIA = "hf://datasets/PeterJinGo/wiki-18-corpus/wiki-18.jsonl.gz"
 VECTORS = tuple(f"hf://datasets/PeterJinGo/wiki-18-e5-index/part_a{part}" for part in "ab")
+VECTORS_SHAPE = 21_015_324, 768
 ENCODER = "intfloat/e5-base-v2"
 
 

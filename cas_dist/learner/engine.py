@@ -43,15 +43,19 @@ class Learner:
     ) -> None:
         self._config = config
         self._model = PackedModel(model, dtype, config.output_chunk_tokens).train()
-        self.optimizer = torch.optim.AdamW(
-            self._model.parameters(), weight_decay=config.weight_decay, fused=True
-        )
+        if config.lora_rank:
+            self._model.add_adapter(config.lora_rank, config.lora_alpha)
+        self.shapes = {name: tuple(parts[0].shape) for name, parts, _ in self._model.weight_parts()}
+        trained = [each for each in self._model.parameters() if each.requires_grad]
+        self.optimizer = torch.optim.AdamW(trained, weight_decay=config.weight_decay, fused=True)
         self._engine = deepspeed.initialize(
             model=self._model, optimizer=self.optimizer, config=_deepspeed_config(config, dtype)
         )[0]
         self._device = self._engine.device
-        self._reference = None
-        if with_reference:
+        self._reference: Callable[[Pack, float], Tensor] | None = None
+        if with_reference and config.lora_rank:
+            self._reference = self._without_adapter
+        elif with_reference:
             reference = PackedModel(model, dtype, config.output_chunk_tokens)
             self._reference = reference.requires_grad_(False).to(self._device)
         self.recomputed_layers = self._count_recomputed_layers(max_tokens)
@@ -70,10 +74,9 @@ class Learner:
         def loss(pack: Pack) -> dict[str, Tensor]:
             sampled = self._per_token(pack, lambda sample: sample.logprobs)
             advantage = self._per_token(pack, lambda sample: sample.advantage)
+            initial = self._reference(pack, grpo.temperature) if self._reference else None
             logprobs = self._engine(pack, grpo.temperature)
-            kl = torch.zeros_like(logprobs)
-            if self._reference is not None:
-                kl = kl_term(logprobs, self._reference(pack, grpo.temperature))
+            kl = torch.zeros_like(logprobs) if initial is None else kl_term(logprobs, initial)
             old = recomputed.get(id(pack), sampled)
             penalty = grpo.kl_weight * self._per_token(pack, lambda sample: sample.kl_scale) * kl
             return {
@@ -93,20 +96,30 @@ class Learner:
         return np.asarray(self._engine(pack(samples), temperature).cpu())
 
     def named_weights(self) -> Iterator[tuple[str, Tensor]]:
-        """Whole tensors on the CPU, gathered one at a time. A tied weight comes once."""
-        for name, parameter in self._model.language_model.named_parameters():
-            with deepspeed.zero.GatheredParameters([parameter]):
-                whole = parameter.detach().to("cpu", copy=True)
+        """Whole tensors, gathered one at a time, with any adapter merged. A tied one comes once."""
+        for name, parts, scale in self._model.weight_parts():
+            with deepspeed.zero.GatheredParameters(parts):
+                weight, *pair = (part.detach() for part in parts)
+                if pair:
+                    whole = weight.float().addmm(*(x.float() for x in pair), alpha=scale).to(weight)
+                else:
+                    whole = weight.clone()
             yield name, whole
 
     def save(self, folder: Path) -> None:
         """Rank 0 writes a Hugging Face model."""
-        weights = {name: tensor for name, tensor in self.named_weights() if dist.get_rank() == 0}
+        weights = {name: x.cpu() for name, x in self.named_weights() if dist.get_rank() == 0}
         if weights:
             self._model.language_model.save_pretrained(folder, state_dict=weights)
 
     def close(self) -> None:
         self._engine.destroy()
+
+    @torch.no_grad()
+    def _without_adapter(self, pack: Pack, temperature: float) -> Tensor:
+        with self._model.without_adapter():
+            logprobs: Tensor = self._engine(pack, temperature)
+        return logprobs
 
     def _my_packs(self, batch: Batch) -> list[Pack]:
         plan = plan_passes(batch.samples, dist.get_world_size(), self._config.micro_batch_tokens)
@@ -158,7 +171,8 @@ class Learner:
         else:
             free = psutil.virtual_memory().available // dist.get_world_size()
         # Still to come for each master weight: Adam's two moments and two copies of the gradient.
-        free -= 16 * sum(p.numel() for g in self.optimizer.param_groups for p in g["params"])
+        masters = sum(p.numel() for g in self.optimizer.param_groups for p in g["params"])
+        free -= 16 * masters * (not self._config.offload or self._device.type == "cpu")
         tokens = max(max_tokens, self._config.micro_batch_tokens)
         count = self._model.layers_to_recompute(tokens, ACTIVATION_MEMORY_SHARE * free)
         agreed = torch.tensor(count, device=self._device)
@@ -174,5 +188,10 @@ def _deepspeed_config(config: LearnerConfig, dtype: torch.dtype) -> dict[str, An
         # Both default to bf16, in which 256 + 1 is 256.
         "data_types": {"grad_accum_dtype": "fp32"},
         "communication_data_type": "fp32",
-        "zero_optimization": {"stage": config.zero_stage, "reduce_bucket_size": 50_000_000},
+        "zero_optimization": {
+            "stage": config.zero_stage,
+            "reduce_bucket_size": 50_000_000,
+            **({"offload_optimizer": {"device": "cpu"}} if config.offload else {}),
+        },
+        "zero_force_ds_cpu_optimizer": False,  # DeepSpeed's own would have to be compiled
     }

@@ -1,5 +1,7 @@
 """A Hugging Face language model that scores a pack's policy tokens."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -10,6 +12,9 @@ from transformers import AutoModelForCausalLM
 
 from cas_dist.learner.attention import PACKED_ATTENTION, Layout
 from cas_dist.learner.packing import Pack
+from cas_dist.shape import ModelShape
+
+ADAPTER = "default"
 
 
 class PackedModel(torch.nn.Module):
@@ -39,6 +44,30 @@ class PackedModel(torch.nn.Module):
         logprobs: Tensor = head(hidden, rows, targets, temperature)
         return logprobs
 
+    def add_adapter(self, rank: int, alpha: float) -> None:
+        """Freeze the weights, and put LoRA beside each matrix of the layers."""
+        from peft import LoraConfig, inject_adapter_in_model
+
+        torch.manual_seed(0)  # the first matrix of each pair is random
+        settings = LoraConfig(r=rank, lora_alpha=alpha, target_modules="all-linear")  # type: ignore[arg-type]
+        inject_adapter_in_model(settings, self.language_model, ADAPTER)
+
+    def without_adapter(self) -> AbstractContextManager[None]:
+        """By a scale of 0: ZeRO-3 expects every pass to call the same modules."""
+        from peft.helpers import rescale_adapter_scale
+
+        return rescale_adapter_scale(self.language_model, 0)
+
+    def weight_parts(self) -> Iterator[tuple[str, list[Any], float]]:
+        """Each Hugging Face name, with its weight and any adapter's two matrices and scale."""
+        for name, parameter in self.language_model.named_parameters():
+            if name.endswith(".base_layer.weight"):
+                layer = self.language_model.get_submodule(name.removesuffix(".base_layer.weight"))
+                pair = [layer.lora_B[ADAPTER].weight, layer.lora_A[ADAPTER].weight]
+                yield name.replace(".base_layer", ""), [parameter, *pair], layer.scaling[ADAPTER]
+            elif ".lora_" not in name:
+                yield name.replace(".base_layer", ""), [parameter], 0.0
+
     def recompute_layers(self, count: int) -> None:
         """Have the first `count` layers recompute their activations instead of keeping them."""
         if count:
@@ -48,11 +77,9 @@ class PackedModel(torch.nn.Module):
 
     def layers_to_recompute(self, tokens: int, spare_bytes: float) -> int:
         """The fewest that let a pass of `tokens` fit."""
-        shape = self.language_model.config
-        values_per_token = 18 * shape.hidden_size + 4 * shape.intermediate_size
-        layer_bytes = tokens * values_per_token * self.language_model.dtype.itemsize
-        layers: int = shape.num_hidden_layers
-        return layers - min(layers, max(0, int(spare_bytes // layer_bytes)))
+        shape = ModelShape.of(self.language_model.config.to_dict())
+        layer_bytes: int = tokens * shape.layer_activations * self.language_model.dtype.itemsize
+        return shape.layers - min(shape.layers, max(0, int(spare_bytes // layer_bytes)))
 
 
 def _chunked_logprobs(

@@ -67,7 +67,7 @@ class _Build:
         encoder, retrieval = config.encoder or DEFAULT_ENCODER, config.retrieval
         prefixes = retrieval.query_prefix, retrieval.passage_prefix
         self._manifest = Manifest(self._corpus.fingerprint, encoder, *prefixes, 0, 0)
-        key = fingerprint(self._manifest, find_model(encoder, "encoder"), self._flat_names)
+        key = fingerprint(self._manifest, find_model(encoder, "encoder").revision, self._flat_names)
         folder = required(config, "index")
         self._work = folder.with_name(f".{folder.name}.unfinished-{key}")
 

@@ -30,13 +30,15 @@ def faiss_file(index: Index, number: int, config: RetrievalConfig) -> Path:
 
 def shard_bytes(index: Index, config: RetrievalConfig) -> int:
     """The memory of the largest shard, on its device."""
-    on_gpu = config.device == "cuda"
     if config.is_exact:
-        rows = -(-index.manifest.passages // config.shards)
-        size = rows * index.manifest.dimension * (2 if on_gpu else 4)
-    else:
-        size = max(faiss_file(index, n, config).stat().st_size for n in range(config.shards))
-    return size + GPU_SCRATCH_BYTES * on_gpu
+        return exact_shard_bytes(index.manifest.passages, index.manifest.dimension, config)
+    size = max(faiss_file(index, n, config).stat().st_size for n in range(config.shards))
+    return size + GPU_SCRATCH_BYTES * (config.device == "cuda")
+
+
+def exact_shard_bytes(passages: int, dimension: int, config: RetrievalConfig) -> int:
+    values = -(-passages // config.shards) * dimension
+    return 2 * values + GPU_SCRATCH_BYTES if config.device == "cuda" else 4 * values
 
 
 def require_room(size: int, count: int, rooms: Sequence[float]) -> None:

@@ -1,1 +1,1 @@
-"""Sampling episodes. `engine` is the only module that imports vLLM."""
+"""Sampling episodes. No other package imports vLLM."""

@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from vllm import EngineArgs, LLMEngine, RequestOutput, SamplingParams
+from vllm.config import WeightTransferConfig
 from vllm.inputs import TokensPrompt
+from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind
 
 from cas_dist.codec import Tokens
@@ -18,7 +20,8 @@ from cas_dist.config import ClusterConfig
 from cas_dist.episode import Turn
 from cas_dist.errors import RunError
 from cas_dist.hardware import compute_dtype
-from cas_dist.weights import NamedWeights, WeightUpdate, checksum, checksum_sample
+from cas_dist.proof import Proof
+from cas_dist.rollout.receiving import EXTENSION, total_checksum
 
 # The mean log-probability gap to the learner that rounding alone stays well below.
 GAP_TOLERANCE = {torch.float32: 0.02, torch.bfloat16: 0.3}
@@ -30,14 +33,21 @@ CPU_SETTINGS: dict[str, Any] = {
 }
 
 Result = TypeVar("Result")
+Arrival = tuple[str, TokensPrompt, SamplingParams, int]  # the last is its priority
 
 
 class Engine:
     """Requests join the running batch as they come, and each returns as soon as it is done."""
 
     def __init__(
-        self, model: str, max_tokens: int, stops: list[str], cluster: ClusterConfig
+        self,
+        model: str,
+        max_tokens: int,
+        stops: list[str],
+        cluster: ClusterConfig,
+        cache_bytes: Callable[[float], int] | None = None,
     ) -> None:
+        """`cache_bytes` gives the key-value cache's share of a GPU with so much memory."""
         self._dtype = compute_dtype(cluster)
         arguments = EngineArgs(
             model=model,
@@ -46,19 +56,27 @@ class Engine:
             enable_prefix_caching=True,
             generation_config="vllm",  # not the model's own top-p and penalties
             logprobs_mode="processed_logprobs",  # after the temperature
-            distributed_executor_backend="uni",
+            scheduling_policy="priority",  # a sync's probe must not queue behind the episodes
+            tensor_parallel_size=cluster.tensor_parallel,
+            distributed_executor_backend="uni" if cluster.tensor_parallel == 1 else "mp",
+            worker_extension_cls=EXTENSION,
+            weight_transfer_config=WeightTransferConfig(backend=cluster.transfer),
+            enable_sleep_mode=cluster.shares_gpus,
             use_tqdm_on_load=False,
             disable_log_stats=True,
-            **(CPU_SETTINGS if cluster.device == "cpu" else {}),
+            **(_gpu_settings(cache_bytes) if cluster.on_gpus else CPU_SETTINGS),
         )
         # vLLM is not thread-safe, and its steps must not block the episodes' event loop.
         self._thread = ThreadPoolExecutor(1)
         self._vllm = self._thread.submit(LLMEngine.from_engine_args, arguments).result()
         self._stops = stops
         self._ids = count()
-        self._arrivals: list[tuple[str, TokensPrompt, SamplingParams]] = []
+        self._arrivals: list[Arrival] = []
         self._waiting: dict[str, asyncio.Future[RequestOutput]] = {}
         self._stepper: asyncio.Task[None] | None = None
+        self._shares_gpus, self._asleep = cluster.shares_gpus, False
+        self._unpaused = asyncio.Event()
+        self._unpaused.set()
         self.version = 0
 
     async def sample(self, context: Tokens, limit: int, temperature: float, seed: int) -> Turn:
@@ -76,30 +94,46 @@ class Engine:
         tokens = np.array(completion.token_ids, np.int32)
         return Turn(tokens, _chosen(tokens, completion.logprobs), version)
 
-    async def load(self, update: WeightUpdate, weights: NamedWeights) -> float:
-        """Take new weights and prove that they are the learner's. Return the probe's gap."""
-        await self._call(self._reload, weights)
-        [held] = await self._call(self._vllm.apply_model, _model_checksum)
-        if held != update.checksum:
-            raise RunError(f"an engine's checksum differs from that of weights {update.version}")
-        probed = await self._request(update.probe, max_tokens=1, prompt_logprobs=0)
-        logprobs = _chosen(update.probe[1:], list(probed.prompt_logprobs or [])[1:])
-        gap = np.abs(logprobs - update.probe_logprobs).mean()
+    async def sleep(self) -> None:
+        """Give up the weights and the cache, for a learner on the same GPUs. A sync must follow."""
+        if self._shares_gpus and not self._asleep:
+            await self._call(self._vllm.sleep, 2)
+            self._asleep = True
+
+    async def pause(self) -> None:
+        """Before a sync. Requests keep their tokens so far, and go on with the new weights."""
+        self._unpaused.clear()
+        if self._asleep:  # the cache waits, which leaves room for the transfer
+            await self._call(self._vllm.wake_up, ["weights"])
+        else:
+            await self._call(self._vllm.sleep, 0, "keep")
+
+    async def transfer(self, method: str, *arguments: Any) -> None:
+        """One of the calls of vLLM's weight-transfer API."""
+        await self._call(self._vllm.collective_rpc, method, None, arguments)
+
+    async def resume(self, proof: Proof) -> float:
+        """After a sync, prove that the weights are the learner's. Return the probe's gap."""
+        await self._call(self._vllm.wake_up, ["kv_cache" if self._asleep else "scheduling"])
+        self._asleep = False
+        if not await self._call(self._vllm.reset_prefix_cache, True):
+            raise RunError("an engine kept the prefix cache of its old weights")
+        held = await self._call(self._vllm.collective_rpc, "held_checksums")
+        self._unpaused.set()
+        if total_checksum(held) != proof.checksum:
+            raise RunError(f"an engine's checksum differs from that of weights {proof.version}")
+        probed = await self._request(proof.probe, priority=-1, max_tokens=1, prompt_logprobs=0)
+        logprobs = _chosen(proof.probe[1:], list(probed.prompt_logprobs or [])[1:])
+        gap = np.abs(logprobs - proof.probe_logprobs).mean()
         if not gap <= GAP_TOLERANCE[self._dtype]:
             raise RunError(
-                f"with weights {update.version}, an engine's log-probabilities are {gap:.3f} "
+                f"with weights {proof.version}, an engine's log-probabilities are {gap:.3f} "
                 "from the learner's: the two do not compute the same model"
             )
-        self.version = update.version
+        self.version = proof.version
         return float(gap)
 
-    def _reload(self, weights: NamedWeights) -> None:
-        self._vllm.collective_rpc("reload_weights", kwargs={"weights_iterator": weights})
-        self._vllm.apply_model(_repack_output_layer)
-        if not self._vllm.reset_prefix_cache():
-            raise RunError("an engine kept the prefix cache of its old weights")
-
-    async def _request(self, context: Tokens, **options: Any) -> RequestOutput:
+    async def _request(self, context: Tokens, priority: int = 0, **options: Any) -> RequestOutput:
         parameters = SamplingParams(
             top_p=1.0,
             top_k=0,
@@ -109,7 +143,9 @@ class Engine:
             **options,
         )
         id = str(next(self._ids))
-        self._arrivals.append((id, TokensPrompt(prompt_token_ids=context.tolist()), parameters))
+        self._arrivals.append(
+            (id, TokensPrompt(prompt_token_ids=context.tolist()), parameters, priority)
+        )
         self._waiting[id] = asyncio.get_running_loop().create_future()
         if self._stepper is None or self._stepper.done():
             self._stepper = asyncio.create_task(self._step_until_idle())
@@ -118,6 +154,7 @@ class Engine:
     async def _step_until_idle(self) -> None:
         try:
             while self._waiting:
+                await self._unpaused.wait()
                 arrivals, self._arrivals = self._arrivals, []
                 for output in await self._call(self._step, arrivals):
                     self._waiting.pop(output.request_id).set_result(output)
@@ -126,42 +163,24 @@ class Engine:
             while self._waiting:
                 self._waiting.popitem()[1].set_exception(RunError(f"vLLM failed: {error!r}"))
 
-    def _step(self, arrivals: list[tuple[str, TokensPrompt, SamplingParams]]) -> list[Any]:
-        for request in arrivals:
-            self._vllm.add_request(*request)
+    def _step(self, arrivals: list[Arrival]) -> list[Any]:
+        for id, prompt, parameters, priority in arrivals:
+            self._vllm.add_request(id, prompt, parameters, priority=priority)
         return [output for output in self._vllm.step() if output.finished]
 
     async def _call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.wrap_future(self._thread.submit(function, *arguments))
 
 
+def _gpu_settings(cache_bytes: Callable[[float], int] | None) -> dict[str, Any]:
+    """A fixed cache, since vLLM's own measurement would count its neighbours as they load."""
+    if cache_bytes is None:
+        return {}
+    total = current_platform.get_device_total_memory()
+    size = cache_bytes(total)
+    return {"kv_cache_memory_bytes": size, "gpu_memory_utilization": size / total}
+
+
 def _chosen(tokens: Tokens, logprobs: Any) -> Any:
     pairs = zip(tokens.tolist(), logprobs, strict=True)
     return np.array([choices[token].logprob for token, choices in pairs], np.float32)
-
-
-def _repack_output_layer(model: Any) -> None:
-    """On a CPU, vLLM reloads a tied embedding but not the output layer's repacked copy of it."""
-    if hasattr(model.lm_head, "cpu_linear"):
-        model.lm_head.quant_method.process_weights_after_loading(model.lm_head)
-
-
-@torch.no_grad()
-def _model_checksum(model: torch.nn.Module) -> int:
-    """Of the weights that the engine really computes with."""
-    checksums = {}  # by parameter, so that a tied one counts once: as the output layer, met last
-    for module in model.modules():
-        for name, parameter in module.named_parameters(recurse=False):
-            if name == "weight" and hasattr(module, "cpu_linear"):
-                values = _read_repacked(module, parameter)
-            else:
-                values = checksum_sample(parameter)
-            checksums[id(parameter)] = checksum(values)
-    return sum(checksums.values())
-
-
-def _read_repacked(layer: Any, weight: torch.Tensor) -> Any:
-    """On a CPU only the kernel holds a matrix. One-hot inputs bring its columns back exactly."""
-    inputs = weight.shape[1] if weight.ndim == 2 else layer.input_size_per_partition
-    one_hot = checksum_sample(torch.eye(inputs, dtype=weight.dtype)).T.contiguous()
-    return layer.cpu_linear(one_hot, weight, None)

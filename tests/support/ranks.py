@@ -78,7 +78,7 @@ def save(learner, folder):
 
 
 def weights(learner):
-    return {name: tensor.float().numpy() for name, tensor in learner.named_weights()}
+    return {name: tensor.float().cpu().numpy() for name, tensor in learner.named_weights()}
 
 
 def recomputed_layers(learner):

@@ -18,5 +18,6 @@ aci:
   smoothing: 0.05
   clip: 0.01
 grpo:
+  max_staleness: 0
   tied_keep_rate: 1.0
   recompute_logprobs: true

@@ -1,0 +1,2 @@
+# @package _global_
+model: Qwen/Qwen2.5-3B-Instruct

@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Trust the system's certificates, as pip does behind a proxy.
 export UV_SYSTEM_CERTS ?= 1
 
-.PHONY: install demo smoke test test-cluster test-gpu lint learn coverage confidence bench-learner bench-retrieval lock
+.PHONY: install demo smoke test test-cluster chaos soak test-gpu lint learn coverage confidence bench-learner bench-retrieval lock
 
 install: .venv/installed
 
@@ -31,6 +31,14 @@ test: install
 test-cluster: install
 	JOB_OVERRIDES="cluster.rollout_workers=2 cluster.learner_ranks=2 retrieval.shards=2 cluster.cpu_cache_gib=1" \
 		$(BIN)/pytest tests/test_jobs.py
+
+# Kills every kind of process in every phase, in two layouts.
+chaos: install
+	$(BIN)/pytest -s -m long -k chaos tests/test_recovery.py
+
+# Watches each actor's memory over 300 steps.
+soak: install
+	$(BIN)/pytest -s -m long -k soak tests/test_recovery.py
 
 lint: install
 	$(BIN)/ruff check .

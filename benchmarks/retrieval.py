@@ -129,7 +129,7 @@ def over_ray(folder, queries):
 
     config = load_config([f"index={folder}/index"])
     with ray_session(config.cluster):
-        service = start_retrieval(config)
+        service, *_ = start_retrieval(config)
         return asyncio.run(measure(search, queries, BUSY))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from cas_dist import __version__
-from cas_dist.errors import CasError
+from cas_dist.errors import CasError, Stopped
 
 COMMANDS = {
     "train": ("train an agent", "experiment=small questions=FILE corpus=FILE run=DIR"),
@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (CasError, OSError) as error:
         print(f"cas {options.command}: {error}", file=sys.stderr)
-        return 1
+        return error.status if isinstance(error, Stopped) else 1
     except KeyboardInterrupt:
         return 130
     return 0

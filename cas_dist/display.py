@@ -68,7 +68,7 @@ def stage(name: str, total: int | None = None) -> Iterator[Callable[[int], None]
     say(f"{name}: {clock(time.monotonic() - began)}")
 
 
-def step_line(step: int, steps: int, metrics: Figures, elapsed: float) -> str:
+def step_line(step: int, steps: int, metrics: Figures, step_s: float) -> str:
     parts = [f"step {step}/{steps}", f"reward {number(metrics['reward'])}"]
     parts.append(f"exact match {percent(metrics['exact_match'])}")
     if "ece" in metrics:
@@ -76,7 +76,7 @@ def step_line(step: int, steps: int, metrics: Figures, elapsed: float) -> str:
     if metrics["searches_per_episode"]:
         parts.append(f"coverage {percent(metrics['coverage'])}")
         parts.append(f"passages {number(metrics['passages_per_search'])}")
-    parts.append(time_left(elapsed, step / steps))
+    parts.append(f"{clock(step_s * (steps - step))} left")
     if metrics["skipped_updates"]:
         parts.append("(update skipped: the gradient was not finite)")
     return "  ".join(parts)

@@ -2,173 +2,153 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import islice
 
-import ray
-
-from cas_dist import stages
-from cas_dist.calibration.answering import Answering
-from cas_dist.calibration.promises import evidence_promise
-from cas_dist.calibration.threshold import Calibration, evidence_scores
-from cas_dist.cluster.actors import start_calibrator
-from cas_dist.cluster.learners import Learners
-from cas_dist.cluster.placement import Placement
-from cas_dist.cluster.rollouts import Pending, Rollouts
-from cas_dist.config.loading import required
+from cas_dist.calibration.threshold import evidence_scores
+from cas_dist.cluster.crew import Crew
+from cas_dist.cluster.rollouts import Pending
 from cas_dist.data.records import Question
 from cas_dist.data.splits import training_batches
-from cas_dist.display import say, stage, step_line
-from cas_dist.episode import Sampling, episodes_of
-from cas_dist.evaluation.comparison import Outcome, compare
-from cas_dist.evaluation.metrics import Row, Summary, episode_row, summarize
-from cas_dist.evaluation.report import Evaluation
+from cas_dist.display import percent, say, stage, step_line
+from cas_dist.episode import Group, Sampling, episodes_of
+from cas_dist.errors import Stopped
+from cas_dist.evaluation.metrics import Summary, episode_row, mean, summarize
+from cas_dist.guard import collapse
 from cas_dist.hashing import derive_seed
 from cas_dist.inputs import Inputs
 from cas_dist.learner.batches import grpo_batches
-from cas_dist.runs.export import export_settings, export_thresholds
-from cas_dist.runs.folder import RunFolder, write_evaluation
-from cas_dist.storage import staged
-
-
-def train(inputs: Inputs, run: RunFolder) -> tuple[list[Outcome], Evaluation | None]:
-    """The results on the test questions, and on the benchmarks."""
-    outputs = run.path, required(inputs.config, "cache")
-    with stages.placed(inputs.config, trains=True, outputs=outputs) as placement:
-        driver = Driver(inputs, run, placement)
-        driver.prepare_policy()
-        before = driver.evaluate("before") if inputs.config.evaluation.before_training else {}
-        driver.train()
-        answering = driver.export()
-        after = driver.evaluate("after", answering)
-        benchmarked = driver.benchmark(answering) if inputs.benchmarks else None
-    return [compare(each, before.get(each), after[each]) for each in after], benchmarked
+from cas_dist.runs.checkpoints import Best, RunState
+from cas_dist.runs.folder import RunFolder
+from cas_dist.stopping import StopRequest, deferred_signals
 
 
 class Driver:
-    def __init__(self, inputs: Inputs, run: RunFolder, placement: Placement) -> None:
-        self.inputs, self.config, self.run = inputs, inputs.config, run
-        run.create(self.config, inputs.splits)
-        with stage("Starting the actors"):
-            self.rollouts = Rollouts(self.config, placement)
-            self.calibrator = start_calibrator(self.config)
-            self.learners = Learners(self.config, placement)
-            self.rollouts.connect()
-
-    def prepare_policy(self) -> None:
-        self.rollouts.sleep()
-        policy = stages.warm_start(self.inputs, self.rollouts, self.learners)
-        self.run.note_initial_policy(policy)
-        with stage("Loading the policy"):
-            self.learners.load(policy, with_reference=self.config.grpo.kl_weight > 0)
-            self.learners.connect(self.rollouts.workers)
-            self.sync(version=0)
-        self.first = first = stages.first_calibration(self.inputs, policy, self.rollouts)
-        _warn_of_shortfall(first.calibration)
-        self.fitted[self.config.grpo.temperature] = first.calibration
-        ray.get(self.calibrator.start.remote(first.evidence_scores, first.answer_scores))
+    def __init__(self, inputs: Inputs, run: RunFolder, crew: Crew, state: RunState) -> None:
+        """The crew must be as `state` describes it. Whatever was logged after that is dropped."""
+        self.inputs, self.config, self.run, self.crew = inputs, inputs.config, run, crew
+        self.state, self.history = state, run.roll_back(state.step)
+        self._saved_step, self._saved_at = state.step, time.monotonic()
 
     def train(self) -> None:
-        config, steps, began = self.config, self.inputs.steps, time.monotonic()
-        size = config.grpo.questions_per_step
-        batches = training_batches(self.inputs.splits.train, size, config.seed)
-        running: dict[int, Pending] = {}
-        with stage("Training", steps) as advance:
-            for step in range(1, steps + 1):
+        """Until the last step, a collapse or a signal. Each leaves a checkpoint."""
+        with deferred_signals() as stop:
+            with suppress(Stopped):
+                self._steps(stop)
+            self.save()
+
+    @property
+    def collapse(self) -> str | None:
+        return collapse(self.history, self.config.guard, self.config.grpo.questions_per_step)
+
+    def _steps(self, stop: StopRequest) -> None:
+        config, done, steps = self.config, self.state.step, self.inputs.steps
+        order = training_batches(
+            self.inputs.splits.train, config.grpo.questions_per_step, config.seed
+        )
+        batches, running, began = islice(order, done, None), dict[int, Pending](), time.monotonic()
+        with stage("Training", steps - done) as advance:
+            while (step := self.state.step + 1) <= steps and not self.collapse:
                 # The engines hold the weights of step − 1, which is what bounds the staleness.
                 for ahead in range(step, min(step + config.max_staleness, steps) + 1):
                     if ahead not in running:
                         running[ahead] = self.submit(ahead, next(batches))
-                metrics, rows = self.step(step, running.pop(step))
-                self.run.log_step(step, metrics, rows)
-                say(step_line(step, steps, metrics, time.monotonic() - began))
+                metrics = self.step(step, running.pop(step), stop)
+                say(step_line(step, steps, metrics, (time.monotonic() - began) / (step - done)))
+                if self._is_time_to_save():
+                    self.save()
                 advance(1)
 
     def submit(self, step: int, questions: list[Question]) -> Pending:
         grpo, seed = self.config.grpo, derive_seed(self.config.seed, step)
-        threshold = ray.get(self.calibrator.threshold.remote(step))
+        threshold = self.crew.calibrator.threshold(step)
         sampling = Sampling(seed, grpo.temperature, threshold, grpo.group_size)
-        return self.rollouts.submit(questions, sampling)
+        return self.crew.rollouts.submit(questions, sampling)
 
-    def step(self, step: int, pending: Pending) -> tuple[Summary, list[Row]]:
-        config, times = self.config, Summary()
+    def step(self, step: int, pending: Pending, stop: StopRequest) -> Summary:
+        config, crew, metrics = self.config, self.crew, Summary()
 
-        with _timed(times, "rollout"):
-            groups = self.rollouts.collect(pending)
+        with _timed(metrics, "rollout"):  # the one phase that a signal can cut short at no cost
+            groups = crew.rollouts.collect(pending, lambda finished: stop.check())
 
-        with _timed(times, "calibration"):
+        with _timed(metrics, "calibration"):
             usable = [episode for episode in episodes_of(groups) if episode.usable]
-            weights, aci = ray.get(self.calibrator.weigh.remote([each.score for each in usable]))
+            weights, figures = crew.calibrator.weigh([episode.score for episode in usable])
             for episode, weight in zip(usable, weights, strict=True):
                 episode.weight = weight
-            scores = evidence_scores(usable, config.retrieval)
-            tracked = ray.get(self.calibrator.track.remote(step, scores))
-
-        with _timed(times, "update"):
-            self.rollouts.sleep()
-            seed = derive_seed(config.seed, step)
-            batches = grpo_batches(groups, config.grpo, step, seed, config.reward)
-            learnt = self.learners.reinforce(batches)
-
-        with _timed(times, "sync"):
-            learnt["sync_logprob_gap"] = self.sync(version=step)
-
-        rows = [episode_row(episode) for episode in episodes_of(groups)]
-        learnt["staleness"] = max((step - 1 - (e.policy_version or 0) for e in usable), default=0)
-        return summarize(rows) | tracked | aci | learnt | times, rows
-
-    def sync(self, version: int) -> float:
-        self.fitted: dict[float, Calibration | None] = {}  # by temperature, for these weights
-        self.learners.release()
-        return self.rollouts.sync(lambda: self.learners.publish(version))
-
-    def calibrate(self, temperature: float) -> Calibration | None:
-        """A q̂ holds for the policy and the decoding that it was fitted with, so each gets one."""
-        if not self.config.retrieval.refit:
-            return self.first.calibration
-        if temperature not in self.fitted:
-            self.fitted[temperature] = fitted = stages.calibrate(
-                self.config, self.rollouts, self.inputs.for_threshold, temperature
+            metrics |= figures | crew.calibrator.track(
+                step, evidence_scores(usable, config.retrieval)
             )
-            _warn_of_shortfall(fitted)
-        return self.fitted[temperature]
 
-    def evaluate(self, name: str, answering: Answering | None = None) -> dict[float, Evaluation]:
-        temperatures, questions = self.config.evaluation.temperatures, self.inputs.splits.test
-        return {each: self._score(name, questions, each, answering) for each in temperatures}
+        with _timed(metrics, "update"):
+            crew.rollouts.sleep()
+            seed = derive_seed(config.seed, step)
+            metrics |= crew.learners.reinforce(
+                grpo_batches(groups, config.grpo, step, seed, config.reward)
+            )
 
-    def benchmark(self, answering: Answering) -> Evaluation:
-        temperature = self.config.evaluation.temperatures[0]
-        return self._score("benchmarks", self.inputs.benchmarks, temperature, answering)
+        with _timed(metrics, "sync"):
+            metrics["sync_logprob_gap"] = crew.sync(version=step)
 
-    def _score(
-        self, name: str, questions: list[Question], temperature: float, answering: Answering | None
-    ) -> Evaluation:
-        calibration = self.calibrate(temperature)
-        evaluation = stages.evaluate(
-            self.config, self.rollouts, questions, temperature, calibration, answering
+        self.state = replace(self.state, step=step)
+        if self._is_time_to_validate():
+            with _timed(metrics, "validation"):
+                metrics |= self.validate()
+        return self._log(groups, metrics)
+
+    def validate(self) -> Summary:
+        """Score the current weights on held-out questions, and remember the best so far."""
+        config, step, rollouts = self.config, self.state.step, self.crew.rollouts
+        seed, temperature = (
+            derive_seed(config.seed, "validation"),
+            config.evaluation.temperatures[0],
         )
-        write_evaluation(self.run.evaluation(name, temperature), evaluation)
-        return evaluation
+        sampling = Sampling(seed, temperature, self.crew.calibrator.threshold(step + 1))
+        groups = rollouts.collect(rollouts.submit(self.inputs.splits.validation, sampling))
+        summary = summarize([episode_row(episode) for episode in episodes_of(groups)])
+        reward, best = summary["reward"], self.state.best
+        if reward is not None and (best is None or reward >= best.reward):
+            self.state = replace(self.state, best=Best(step, reward))
+        say(f"Validation at step {step}: exact match {percent(summary['exact_match'])}")
+        return {f"validation_{name}": summary[name] for name in ("reward", "exact_match")}
 
-    def export(self) -> Answering:
-        # The model goes first, so that `cas calibrate` can finish the job after a failure.
-        with staged(self.run.model) as scratch:
-            self.learners.save(scratch)
-            export_settings(scratch, self.config)
-        config, questions = self.config, self.inputs.for_answers
-        calibration = self.calibrate(config.evaluation.temperatures[0])
-        answering = stages.calibrate_answers(config, self.rollouts, questions, calibration)
-        export_thresholds(self.run.model, calibration, answering)
-        return answering
+    def save(self) -> None:
+        if self._saved_step < self.state.step:
+            self.state = replace(self.state, calibrator=self.crew.calibrator.snapshot())
+            with stage(f"Saving step {self.state.step}"):
+                self.run.save(
+                    self.state, self.crew.learners.save_state, self.config.checkpoint.keep
+                )
+            self._saved_step, self._saved_at = self.state.step, time.monotonic()
 
+    def _is_time_to_validate(self) -> bool:
+        """The last step competes too, if it has a rival."""
+        every, state = self.config.guard.validate_every, self.state
+        is_last = state.step == self.inputs.steps and state.best is not None
+        return bool(
+            self.inputs.splits.validation and (is_last or every and state.step % every == 0)
+        )
 
-def _warn_of_shortfall(calibration: Calibration | None) -> None:
-    if calibration and calibration.shortfall:
-        say(evidence_promise(calibration))
+    def _is_time_to_save(self) -> bool:
+        settings, step, best = self.config.checkpoint, self.state.step, self.state.best
+        is_late = time.monotonic() - self._saved_at >= 60 * settings.every_minutes
+        is_due = settings.every_steps is not None and step % settings.every_steps == 0
+        return is_late or is_due or (best is not None and best.step == step)
+
+    def _log(self, groups: list[Group], metrics: Summary) -> Summary:
+        episodes, step = episodes_of(groups), self.state.step
+        rows, usable = list(map(episode_row, episodes)), [each for each in episodes if each.usable]
+        oldest = min((each.policy_version or 0 for each in usable), default=step - 1)
+        entropy = mean(-float(each.policy_logprobs.mean()) for each in usable)
+        metrics = summarize(rows) | metrics | {"entropy": entropy, "staleness": step - 1 - oldest}
+        self.run.log_step(step, metrics, rows)
+        self.history.append(metrics)
+        return metrics
 
 
 @contextmanager
-def _timed(times: Summary, phase: str) -> Iterator[None]:
+def _timed(metrics: Summary, phase: str) -> Iterator[None]:
     began = time.perf_counter()
     yield
-    times[f"time_{phase}"] = time.perf_counter() - began
+    metrics[f"time_{phase}"] = time.perf_counter() - began

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -58,6 +59,17 @@ def find_model(name: str, setting: str) -> ModelInfo:
             ) from error
         revision = folder.name
     return ModelInfo(revision, json.loads((folder / "config.json").read_bytes()))
+
+
+def weights_fingerprint(name: str) -> str:
+    """Unlike a folder's revision, it survives a copy. It reads only the end of each file."""
+    if not Path(name).is_dir():
+        return find_model(name, "model").revision
+    ends = []
+    for path in sorted([*Path(name).glob("*.safetensors"), *Path(name).glob("*model*.bin")]):
+        with path.open("rb") as file:
+            ends.append((file.seek(max(0, path.stat().st_size - 2**20)), zlib.crc32(file.read())))
+    return fingerprint(ends)
 
 
 def require_policy(name: str, max_tokens: int) -> ModelInfo:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cas_dist.calibration.labels import Labeller
 from cas_dist.config import Config
-from cas_dist.config.loading import output_root, required
+from cas_dist.config.loading import output_root
 from cas_dist.data.arithmetic import generate_problems
 from cas_dist.data.corpus import Corpus
 from cas_dist.data.paper import with_paper_passages, with_paper_questions
@@ -25,7 +25,7 @@ from cas_dist.plugins import is_plugin, load_plugin
 from cas_dist.retrieval.binding import manifest_of
 from cas_dist.retrieval.building import needs_building
 from cas_dist.retrieval.web import serper_key
-from cas_dist.storage import require_vacant
+from cas_dist.runs.folder import RunFolder
 from cas_dist.tools.sandbox import Sandbox
 
 
@@ -47,8 +47,8 @@ def training_inputs(config: Config) -> Inputs:
     if config.questions is None:
         config = _with_demo_world(config)
     _require_passages(with_paper_passages(config))
-    config = replace(config, run=config.run or new_folder("train"))
-    require_vacant(required(config, "run"), "run")
+    if config.run and not RunFolder(Path(config.run)).is_ours():
+        raise InputError(f"run={config.run} already holds files; name a new folder")
     given, benchmarks = load_questions(config), load_benchmarks(config)
     if left_out := len(given) - len(questions := without(given, benchmarks)):
         note(f"Leaving out {left_out:,} questions that are also in the benchmarks")

@@ -102,7 +102,7 @@ def warm_start(inputs: Inputs, rollouts: Rollouts, learners: Learners) -> str:
         raise InputError(f"the warm start found no question with {need} that fits an episode")
     batches = imitation_batches(demonstrations, settings.batch_size, settings.learning_rate)
     with stage(f"Warm start on {len(demonstrations)} demonstrations", len(batches)) as advance:
-        learners.load(config.model, with_reference=False)
+        learners.load(config.model, for_grpo=False)
         for batch in batches:
             learners.imitate(batch)
             advance(1)

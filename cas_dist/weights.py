@@ -28,12 +28,12 @@ class Weights:
             yield name, tensor
 
 
-def buckets(weights: NamedWeights) -> Iterator[bytes]:
+def buckets(weights: NamedWeights, limit: int = BUCKET_BYTES) -> Iterator[bytes]:
     """In the safetensors format."""
     bucket, size = {}, 0
     for name, tensor in weights:
         bucket[name], size = tensor.cpu(), size + tensor.nbytes
-        if size >= BUCKET_BYTES:
+        if size >= limit:
             yield safetensors.torch.save(bucket)
             bucket, size = {}, 0
     if bucket:

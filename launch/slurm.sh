@@ -2,12 +2,14 @@
 # From an activated environment that every node sees:
 #   sbatch launch/slurm.sh experiment=cas cluster=multi_node run=/shared/runs/cas
 # Slurm queues a pre-empted job again with the same arguments, and so the same run folder.
+# Ten minutes before the time limit, the run is told to save and stop.
 #SBATCH --job-name=cas
 #SBATCH --nodes=2
 #SBATCH --gpus-per-node=8
 #SBATCH --exclusive
 #SBATCH --mem=0
 #SBATCH --requeue
+#SBATCH --signal=B:TERM@600
 #SBATCH --open-mode=append
 set -euo pipefail
 [[ " $*" == *" run="* ]] || { echo "give run=DIR, so that a retry finds its folder" >&2; exit 2; }

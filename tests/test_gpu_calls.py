@@ -56,7 +56,7 @@ def test_a_colocated_engine_sleeps_and_wakes_its_cache_only_after_the_weights(
 @pytest.fixture
 def calls(monkeypatch):
     """Sends through vLLM's real trainer, to two engines that only note what they are told."""
-    monkeypatch.setattr(sending, "ray", SimpleNamespace(get=list, put=lambda value: value))
+    monkeypatch.setattr(sending, "ray", SimpleNamespace(get=str, put=lambda value: value))
 
     def send(cluster):
         noted = []

@@ -10,8 +10,8 @@ import numpy as np
 import psutil
 import pytest
 import ray
-from support import models, reference
-from support.program import SMALL, cas, read, rows, served
+from support import reference
+from support.program import BY_ANSWER, SMALL, cas, read, rows, served, tiny_run
 from support.services import serper, serve
 
 from cas_dist.cli import main
@@ -25,21 +25,12 @@ from cas_dist.data.world import generate_world
 from cas_dist.errors import RunError
 
 STEPS, QUESTIONS, GROUP = 3, 7, 4
-BY_ANSWER = "labels.source=answer"  # this model's queries seldom find the gold passage itself
 
 
 @pytest.fixture(scope="module")
 def settings(tmp_path_factory, tokenizer, tiny_encoder):
-    root = tmp_path_factory.mktemp("training")
-    model = models.save_model(root / "model", tokenizer, "llama", spread=0.02)
-    return [
-        *("experiment=smoke", f"model={model}", f"encoder={tiny_encoder}", f"cache={root}/cache"),
-        *("demo_world=300", "warm_start.questions=400", "warm_start.learning_rate=3e-3"),
-        *("splits.test=33", "splits.calibration=120", "agent.turn_tokens=64", f"steps={STEPS}"),
-        *(f"grpo.questions_per_step={QUESTIONS}", f"grpo.group_size={GROUP}"),
-        *("grpo.questions_per_update=4", "grpo.learning_rate=1e-4", "grpo.temperature=0.8"),
-        *(BY_ANSWER, *SMALL),
-    ]
+    sizes = f"steps={STEPS}", f"grpo.questions_per_step={QUESTIONS}", f"grpo.group_size={GROUP}"
+    return [*tiny_run(tmp_path_factory.mktemp("training"), tokenizer, tiny_encoder), *sizes]
 
 
 @pytest.fixture(scope="module")
@@ -109,8 +100,7 @@ def test_evaluation_has_a_row_for_each_question_in_order_and_they_give_the_summa
 
 
 def test_the_export_is_the_trained_model_and_cas_eval_repeats_its_evaluation(run, tmp_path):
-    [start] = (run.parents[1]).glob("training0/cache/warm-start-*")
-    weights = [reference.load(each).lm_head.weight for each in (start, run / "model")]
+    weights = [reference.load(each).lm_head.weight for each in (run / "warm-start", run / "model")]
     assert 0 < (weights[0] - weights[1]).abs().max() < 1e-2
 
     cas("eval", f"run={run}", f"out={tmp_path}/out", "cluster.precision=fp32")
@@ -227,16 +217,24 @@ def test_another_run_reuses_the_stages_and_the_splits_and_scores_benchmarks(
         assert (tmp_path / "run" / path).read_text() == (run / path).read_text()
 
 
-def test_a_killed_shard_fails_searches(run):
+def test_a_shard_reloads_while_searches_wait_until_its_restarts_run_out(run):
     index = read(run / "model/agent.json")["settings"]["index"]
-    config = load_config([f"index={index}", "retrieval.shards=2"])
-    with pytest.raises(RunError, match="an actor died"), ray_session(config.cluster):
+    overrides = "retrieval.shards=2", "retrieval.cache_mib=0", "cluster.max_restarts=1"
+    config = load_config([f"index={index}", *overrides])
+
+    def search_after_a_kill(query):
+        children = psutil.Process().children(recursive=True)
+        shards = [each for each in children if "ray::Shard" in " ".join(each.cmdline())]
+        max(shards, key=psutil.Process.create_time).kill()
+        return ray.get(service.search.remote(query, 1.0))
+
+    with ray_session(config.cluster):
         commands = [" ".join(each.cmdline()) for each in psutil.Process().children(recursive=True)]
         assert not any("dashboard.py" in command for command in commands)
         assert ray.nodes()[0]["NodeManagerAddress"] == "127.0.0.1"
 
-        service = start_retrieval(config)
-        assert len(ray.get(service.search.remote("river", 1.0)).passages) == 10
-        children = psutil.Process().children(recursive=True)
-        next(each for each in children if "ray::Shard" in " ".join(each.cmdline())).kill()
-        ray.get(service.search.remote("lake", 1.0))
+        service, *_ = start_retrieval(config)
+        before = ray.get(service.search.remote("river", 1.0))
+        assert search_after_a_kill("river").passages == before.passages
+        with pytest.raises(RunError, match="a shard died while searching"):
+            search_after_a_kill("river")

@@ -1,6 +1,7 @@
 """The one owner of q̂ and α_t during training."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from cas_dist.conformal import AdaptiveThreshold, Judgement, ThresholdTracker
 from cas_dist.conformal.aci import Cutoff
 
 Figures = dict[str, float | None]
+Snapshot = dict[str, Any]
 
 
 class Calibrator:
@@ -21,12 +23,22 @@ class Calibrator:
 
     def start(self, evidence_scores: Sequence[float], answer_scores: Sequence[float]) -> None:
         """Begin from the initial policy's scores on the calibration questions."""
-        retrieval = self._retrieval
-        window = max(retrieval.window, len(evidence_scores) + 1)
-        self._tracker = ThresholdTracker(
-            evidence_scores, retrieval.alpha, retrieval.gamma, window, self._seed
-        )
+        self._track_from(evidence_scores, max(self._retrieval.window, len(evidence_scores) + 1))
         self._aci.remember(answer_scores)
+
+    def snapshot(self) -> Snapshot:
+        return {
+            "aci": self._aci.snapshot(),
+            "tracker": self._tracker.aci.snapshot(),
+            "window": self._window,
+            "served": [[step, q, *cutoff] for step, (q, cutoff) in self._served.items()],
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._track_from([], snapshot["window"])
+        self._tracker.aci.restore(snapshot["tracker"])
+        self._aci.restore(snapshot["aci"])
+        self._served = {step: (q, (score, draw)) for step, q, score, draw in snapshot["served"]}
 
     def threshold(self, step: int) -> float:
         """The q̂ for a step's searches. It stays the same until they are tracked."""
@@ -46,6 +58,10 @@ class Calibrator:
         judgement = self._aci.judge(scores)
         weights = np.where(judgement.flagged, self._config.flagged_weight, 1.0).tolist()
         return weights, _figures("aci", judgement) | {"aci_threshold": judgement.threshold}
+
+    def _track_from(self, scores: Sequence[float], window: int) -> None:
+        self._window, alpha, gamma = window, self._retrieval.alpha, self._retrieval.gamma
+        self._tracker = ThresholdTracker(scores, alpha, gamma, window, self._seed)
 
 
 def _figures(name: str, judgement: Judgement | None) -> Figures:

@@ -1,5 +1,6 @@
 """Starting each kind of actor."""
 
+import asyncio
 from functools import partial
 from typing import Any
 
@@ -7,6 +8,7 @@ import ray
 
 from cas_dist.calibration.calibrator import Calibrator
 from cas_dist.cluster.placement import Options, Placement, nodes, on_node, with_cores
+from cas_dist.cluster.waiting import Waiter
 from cas_dist.config import ClusterConfig, Config
 from cas_dist.config.loading import required
 from cas_dist.errors import InputError
@@ -24,9 +26,9 @@ CONCURRENT = {"max_concurrency": 100_000}
 ENCODER_GPU_SHARE = 0.25  # where retrieval has the GPUs to itself, and a shard takes the rest
 
 
-def start_workers(config: Config, placement: Placement) -> list[Actor]:
-    places = placement.options(placement.plan.engines)
-    return [_start(RolloutWorker, place | CONCURRENT, config) for place in places]
+def start_worker(config: Config, placement: Placement, number: int) -> Actor:
+    place = placement.options(placement.plan.engines)[number]
+    return _start(RolloutWorker, place | CONCURRENT, config)
 
 
 def start_ranks(config: Config, placement: Placement) -> list[Actor]:
@@ -34,18 +36,19 @@ def start_ranks(config: Config, placement: Placement) -> list[Actor]:
     return [_start(LearnerRank, place, config, rank) for rank, place in enumerate(places)]
 
 
-def start_retrieval(config: Config, placement: Placement | None = None) -> Actor:
-    """The service behind the search tool. Without a `placement` there are no engines beside it."""
+def start_retrieval(config: Config, placement: Placement | None = None) -> list[Actor]:
+    """The service behind the search tool, then its shards. No `placement` means no engines."""
     cluster, retrieval = config.cluster, config.retrieval
-    place = with_cores(cluster, sharers=2 if placement else 1) | CONCURRENT
+    place = with_cores(cluster, sharers=2 if placement else 1) | CONCURRENT | _restarting(cluster)
     if not config.searches_index:
-        return _start(WebService if config.tool.name == "web" else RemoteService, place, config)
-    shards = [partial(_search_shard, shard) for shard in start_shards(config, placement)]
+        return [_start(WebService if config.tool.name == "web" else RemoteService, place, config)]
+    shards = start_shards(config, placement)
     if retrieval.device == "cuda":
         seats = placement.options(placement.plan.encoder) if placement else []
         place |= seats[0] if seats else {"num_gpus": ENCODER_GPU_SHARE}
-    folder = required(config, "index")
-    return _start(DenseService, place, folder, replicas_of(shards, retrieval), retrieval)
+    wait = Waiter("a shard", cluster.timeout_s)
+    replicas = replicas_of([partial(_search_shard, shard, wait) for shard in shards], retrieval)
+    return [_start(DenseService, place, required(config, "index"), replicas, retrieval), *shards]
 
 
 def start_shards(config: Config, placement: Placement | None) -> list[Actor]:
@@ -61,7 +64,8 @@ def start_shards(config: Config, placement: Placement | None) -> list[Actor]:
         places = [place | {"num_gpus": 1 - ENCODER_GPU_SHARE}] * count
     else:
         raise InputError(f"the shards need {count} GPUs, and the Ray cluster has {present:g}")
-    numbered = ((n % retrieval.shards, place) for n, place in enumerate(places))
+    restarts = _restarting(config.cluster)
+    numbered = ((n % retrieval.shards, place | restarts) for n, place in enumerate(places))
     return [_start(Shard, place, folder, number, retrieval, gpu) for number, place in numbered]
 
 
@@ -80,8 +84,15 @@ def start_calibrator(config: Config) -> Actor:
     return _start(Calibrator, {"num_cpus": 0}, config.aci, config.retrieval, config.seed)
 
 
-def _search_shard(shard: Actor, *arguments: Any) -> Any:
-    return shard.search.remote(*arguments)
+def _restarting(cluster: ClusterConfig) -> Options:
+    """For an actor that holds only what it loads. Ray restarts it, and calls wait meanwhile."""
+    return {"max_restarts": cluster.max_restarts, "max_task_retries": -1}
+
+
+async def _search_shard(shard: Actor, wait: Waiter, *arguments: Any) -> Any:
+    with wait.explaining("searching"):
+        async with asyncio.timeout(wait.timeout_s):
+            return await shard.search.remote(*arguments)
 
 
 def _start(kind: type, options: Options, *arguments: Any) -> Actor:

@@ -7,11 +7,9 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from cas_dist.cluster.environment import QUIET
 from cas_dist.config import ClusterConfig
-from cas_dist.errors import CasError, RunError
 
 
 def cluster_address(cluster: ClusterConfig) -> str | None:
@@ -31,13 +29,6 @@ def ray_session(cluster: ClusterConfig) -> Iterator[None]:
         _start_private_cluster()
     try:
         yield
-    except RayError as error:
-        cause = error.cause if isinstance(error, RayTaskError) else error
-        if isinstance(cause, CasError):
-            raise cause from None
-        if isinstance(cause, RayActorError):
-            raise RunError(f"an actor died: {cause}") from error
-        raise
     finally:
         ray.shutdown()
 

@@ -9,6 +9,7 @@ import ray
 
 from cas_dist.cluster.actors import start_encoders
 from cas_dist.cluster.connection import ray_session
+from cas_dist.cluster.waiting import Waiter
 from cas_dist.config import ClusterConfig
 from cas_dist.retrieval.building import EncodeAll
 from cas_dist.retrieval.encoder import Vectors
@@ -23,9 +24,10 @@ def cluster_encoders(cluster: ClusterConfig, name: str, prefix: str) -> Iterator
         for texts, encoder in zip(batches, cycle(encoders)):
             pending.append(encoder.encode.remote(texts, prefix))
             if len(pending) >= BATCHES_AHEAD * len(encoders):
-                yield ray.get(pending.popleft())
-        yield from map(ray.get, pending)
+                yield wait(pending.popleft(), "indexing")
+        yield from (wait(each, "indexing") for each in pending)
 
+    wait = Waiter("an encoder", cluster.timeout_s)
     with ray_session(cluster):
         encoders = start_encoders(cluster, name)
         try:

@@ -21,12 +21,10 @@ class Learners:
         self._ranks = start_ranks(config, placement)
         self._joined = self._on_all("join", self._ranks[0].free_address.remote())
 
-    def load(self, model: str, with_reference: bool) -> None:
+    def load(self, model: str, for_grpo: bool) -> None:
         self._wait(self._joined, "starting")
-        self._call("loading", "load", model, with_reference)
-
-    def connect(self, workers: list[Actor]) -> None:
-        self._call("connecting to the engines", "connect", workers)
+        self._call("loading", "load", model, for_grpo)
+        self._connected: list[Actor] = []
 
     def imitate(self, batch: Batch) -> None:
         self._call("updating", "imitate", ray.put(batch))
@@ -42,8 +40,11 @@ class Learners:
             "skipped_updates": len(updates) - len(applied),
         }
 
-    def publish(self, version: int) -> Proof:
+    def publish(self, version: int, workers: list[Actor]) -> Proof:
         """Send the weights to engines that have been paused."""
+        if workers != self._connected:
+            self._call("connecting to the engines", "connect", workers)
+            self._connected = list(workers)
         proof: Proof = self._call("sending weights", "publish", version)[0]
         return proof
 
@@ -52,6 +53,16 @@ class Learners:
 
     def save(self, folder: Path) -> None:
         self._call("saving", "save", folder)
+
+    def save_state(self, folder: Path) -> None:
+        self._call("saving a checkpoint", "save_state", folder)
+
+    def restore_state(self, folder: Path) -> None:
+        self._call("loading a checkpoint", "restore_state", folder)
+
+    def close(self) -> None:
+        for rank in self._ranks:
+            ray.kill(rank)
 
     def _call(self, phase: str, method: str, *arguments: Any) -> Any:
         return self._wait(self._on_all(method, *arguments), phase)

@@ -18,6 +18,7 @@ from ray.util.scheduling_strategies import (
 from cas_dist.cluster.connection import cluster_address
 from cas_dist.cluster.environment import process_environment
 from cas_dist.cluster.plan import Plan, Seat
+from cas_dist.cluster.waiting import Waiter
 from cas_dist.config import ClusterConfig, Config
 from cas_dist.errors import InputError
 
@@ -50,6 +51,7 @@ def with_cores(cluster: ClusterConfig, sharers: int, node: str = "", **variables
 class Placement:
     def __init__(self, config: Config, plan: Plan, group: PlacementGroup | None) -> None:
         self._config, self.plan, self._group = config, plan, group
+        self._wait = Waiter("a node", config.cluster.timeout_s)
         if group is None:
             ids = list(nodes())
             # From opposite ends, so that two nodes give the engines and the learner one each.
@@ -61,7 +63,9 @@ class Placement:
             ask = ray.remote(lambda: (ray.get_runtime_context().get_node_id(), ray.get_gpu_ids()))
             sizes = enumerate(plan.bundles)
             asked = [ask.options(**self._in_bundle(n), num_gpus=size).remote() for n, size in sizes]
-            self.bundles = [Bundle(node, sorted(map(str, ids))) for node, ids in ray.get(asked)]
+            self.bundles = [
+                Bundle(node, sorted(map(str, ids))) for node, ids in self._wait(asked, "starting")
+            ]
 
     def options(self, seats: Sequence[Seat]) -> list[Options]:
         """For all actors of one kind."""
@@ -95,7 +99,9 @@ class Placement:
             look = ray.remote(lambda: [name for name, path in paths.items() if not path.exists()])
             asked = {id: look.options(**on_node(id)).remote() for id in nodes()}
             for node in ray.nodes():
-                if node["NodeID"] in asked and (unseen := ray.get(asked[node["NodeID"]])):
+                if node["NodeID"] in asked and (
+                    unseen := self._wait(asked[node["NodeID"]], "starting")
+                ):
                     raise InputError(
                         f"the node {node['NodeManagerHostname']} ({node['NodeManagerAddress']}) "
                         f"does not see {unseen[0]}; name a folder on storage that all nodes share"

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from queue import Empty
 from typing import Any
 
 import ray
-from ray.exceptions import GetTimeoutError, OutOfMemoryError, RayError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayActorError, RayError, RayTaskError
 
-from cas_dist.errors import CasError, RunError
+from cas_dist.errors import ActorLost, CasError, RunError
 
 LESS_MEMORY = "lower learner.micro_batch_tokens, or try learner.offload=true or more GPUs"
+PEER_GRACE_S = 2  # a rank whose peer has died may report a broken connection first
 
 
 @dataclass(frozen=True)
@@ -19,23 +19,51 @@ class Waiter:
     role: str
     timeout_s: float
 
-    def __call__(self, references: Any, phase: str) -> Any:
+    def __call__(self, replies: Any, phase: str) -> Any:
         with self.explaining(phase):
-            return ray.get(references, timeout=self.timeout_s)
+            try:
+                return ray.get(replies, timeout=self.timeout_s)
+            except RayTaskError:
+                _raise_any_death(replies if isinstance(replies, list) else [])
+                raise
+
+    def death(self, phase: str) -> ActorLost:
+        causes = "it ran out of memory, its node was lost, or it was killed"
+        return ActorLost(f"{self.role} died while {phase}; most likely {causes}")
 
     @contextmanager
     def explaining(self, phase: str) -> Iterator[None]:
-        who = f"{self.role}, while {phase},"
         try:
             yield
-        except (GetTimeoutError, Empty) as error:
-            raise RunError(
-                f"{who} did not answer in cluster.timeout_s={self.timeout_s:g}"
-            ) from error
         except RayError as error:
-            cause = error.cause if isinstance(error, RayTaskError) else error
-            if isinstance(cause, CasError):
-                raise cause from None
-            if isinstance(cause, OutOfMemoryError | MemoryError) or "out of memory" in str(cause):
-                raise RunError(f"{who} ran out of memory; {LESS_MEMORY}") from error
-            raise RunError(f"{who} failed: {error}") from error
+            raise self._explain(error, phase) from error
+        except TimeoutError as error:
+            raise self._hang(phase) from error
+
+    def _explain(self, error: RayError, phase: str) -> BaseException:
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        if isinstance(error, RayActorError) and isinstance(
+            getattr(error, "cause", 0), RayTaskError
+        ):
+            cause = error.cause.cause  # type: ignore[attr-defined]  # its constructor raised
+        if isinstance(cause, CasError | OSError) and not isinstance(cause, TimeoutError):
+            return cause
+        if isinstance(cause, OutOfMemoryError | MemoryError) or "out of memory" in str(cause):
+            return RunError(f"{self.role} ran out of memory while {phase}; {LESS_MEMORY}")
+        if isinstance(cause, TimeoutError):
+            return self._hang(phase)
+        if isinstance(cause, RayError):
+            return self.death(phase)
+        return RunError(f"{self.role} failed while {phase}: {error}")
+
+    def _hang(self, phase: str) -> ActorLost:
+        limit = f"cluster.timeout_s={self.timeout_s:g}"
+        return ActorLost(f"{self.role} gave no answer while {phase}; it hangs, or {limit} is short")
+
+
+def _raise_any_death(replies: list[Any]) -> None:
+    for reply in (
+        ray.wait(replies, num_returns=len(replies), timeout=PEER_GRACE_S)[0] if replies else ()
+    ):
+        if isinstance(error := reply.future().exception(), RayActorError):
+            raise error

@@ -41,12 +41,13 @@ def _serve_index(config: Config, listener: socket.socket, token: str) -> None:
     from cas_dist import stages
     from cas_dist.cluster.actors import start_retrieval
     from cas_dist.cluster.connection import cluster_address, ray_session
+    from cas_dist.cluster.waiting import Waiter
 
     stages.index_corpus(config)
     if cluster_address(config.cluster):
         with ray_session(config.cluster):
-            actor = start_retrieval(config)
-            actor.check.remote().future().result()
+            actor, *_ = start_retrieval(config)
+            Waiter("retrieval", config.cluster.timeout_s)(actor.check.remote(), "starting")
             _run(Server(config, listener, token, actor.nearest.remote, threshold))
     else:
         service = local_service(required(config, "index"), config.retrieval)
@@ -64,8 +65,8 @@ def _serve_agent(config: Config, listener: socket.socket, token: str) -> None:
     sampling = stages.answer_sampling(config, promises.temperature, promises.calibration)
 
     async def ask(text: str) -> dict[str, Any]:
-        [pending] = rollouts.submit([Question("0", text, answers=())], sampling)
-        [episode] = (await pending).episodes
+        [job] = rollouts.submit([Question("0", text, answers=())], sampling)
+        [episode] = (await asyncio.shield(asyncio.wrap_future(job.future))).episodes
         if episode.failure:
             raise RunError(f"the tool failed: {episode.failure}")
         return asdict(promises.reply(episode)) | {"promises": promises.words}

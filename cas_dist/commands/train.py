@@ -1,12 +1,11 @@
 """`cas train`"""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from cas_dist.calibration.promises import answer_promise
 from cas_dist.cluster.plan import Plan
 from cas_dist.config import Config
-from cas_dist.config.loading import load_config, required
+from cas_dist.config.loading import load_config
 from cas_dist.data.paper import with_paper_passages
 from cas_dist.display import (
     answers_line,
@@ -18,10 +17,11 @@ from cas_dist.display import (
     say,
     show_accuracies,
 )
+from cas_dist.errors import RunError
 from cas_dist.evaluation.comparison import Outcome
 from cas_dist.inputs import training_inputs
 from cas_dist.runs.export import exported_answering
-from cas_dist.runs.folder import RunFolder
+from cas_dist.runs.owning import owned
 
 
 def run(overrides: Sequence[str]) -> None:
@@ -30,24 +30,27 @@ def run(overrides: Sequence[str]) -> None:
 
 
 def _train(config: Config) -> None:
-    inputs = training_inputs(config)
-    folder = RunFolder(required(inputs.config, "run"))
-    say(f"Run folder: {folder.path}")
-    say("Questions: " + ", ".join(f"{len(v):,} {k}" for k, v in vars(inputs.splits).items()))
+    with owned(training_inputs(config)) as (inputs, folder):
+        say(f"Run folder: {folder.path}")
+        if (steps := folder.finished_steps()) >= inputs.steps:
+            say(f"It has finished its {steps} steps. Model: {folder.model}")
+            return
+        say("Questions: " + ", ".join(f"{len(v):,} {k}" for k, v in vars(inputs.splits).items()))
 
-    from cas_dist.driver import train
+        from cas_dist.training import train
 
-    outcomes, benchmarked = train(inputs, folder)
-    folder.write_summary({"finished": True, "outcomes": [asdict(each) for each in outcomes]})
+        result = train(inputs, folder)
 
-    for outcome in outcomes:
+    for outcome in result.outcomes:
         say(f"\nOn {len(inputs.splits.test)} test questions, {decoding(outcome.temperature)}:")
-        say(_describe(outcome, inputs.config).rstrip())
-    if benchmarked:
-        say(f"\nOn the benchmarks, {decoding(outcomes[0].temperature)}, with 95% intervals:")
-        show_accuracies(benchmarked.report["by_data_source"])
-    say(f"\n{answer_promise(exported_answering(folder.model), inputs.config.abstention)}")
+        say(_describe(outcome, config).rstrip())
+    if result.benchmarks:
+        say(f"\nOn the benchmarks, {decoding(result.outcomes[0].temperature)}, with 95% intervals:")
+        show_accuracies(result.benchmarks.report["by_data_source"])
+    say(f"\n{answer_promise(exported_answering(folder.model), config.abstention)}")
     say(f"Model: {folder.model}")
+    if result.collapse:
+        raise RunError(f"training collapsed: {result.collapse}. The model is the best from before")
 
 
 def _dry_run(config: Config) -> None:

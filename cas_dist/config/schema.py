@@ -92,7 +92,7 @@ class ToolConfig:
     concurrency: PositiveInt | None = None
     """Calls at once from each engine. By default a core each for `python`, and 32 for your own."""
     timeout_s: PositiveFloat = 120.0
-    """A call that takes longer has failed."""
+    """A call that takes longer has failed. A search of an index has `cluster.timeout_s`."""
     max_failure_rate: Share = 0.1
     """The run stops when the tool fails in a larger share of a batch's episodes."""
 
@@ -402,6 +402,28 @@ class LearnerConfig:
 
 
 @dataclass(frozen=True, config=STRICT)
+class CheckpointConfig:
+    """When a run is saved, besides at its end, at a signal and at each best validation."""
+
+    every_minutes: PositiveFloat = 20.0
+    every_steps: PositiveInt | None = None
+    keep: Annotated[int, Field(ge=2)] = 2
+    """The newest ones, so that a damaged one has another behind it. The best is kept as well."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class GuardConfig:
+    """Against training that gets worse."""
+
+    validate_every: PositiveInt | None = 25
+    """Steps between scorings of the validation questions. The best of them is exported."""
+    patience: PositiveInt | None = 10
+    """The run stops after this many steps in a row below the floor. `null` never stops it."""
+    floor: Level = 0.3
+    """As a share of the best mean of that many steps, in exact match or in valid episodes."""
+
+
+@dataclass(frozen=True, config=STRICT)
 class SplitsConfig:
     """How many questions are held out of training."""
 
@@ -410,7 +432,7 @@ class SplitsConfig:
     calibration: PositiveInt | None = None
     """They fit the thresholds. By default 15%, and at most 1,000."""
     validation: NonNegativeInt | None = None
-    """For choosing between models. By default 5%, and at most 1,000."""
+    """They choose the checkpoint to export. By default 5%, and at most 1,000."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -467,6 +489,8 @@ class ClusterConfig:
     """For GPUs to join the cluster or become free. Raise it where an autoscaler adds nodes."""
     timeout_s: PositiveFloat = 3600.0
     """The longest wait for an actor: to start, to finish an update, or for its next group."""
+    max_restarts: NonNegativeInt = 3
+    """Of a lost actor, and then of the whole run, before either must have made progress."""
 
     def __post_init__(self) -> None:
         if self.gpus and not self.on_gpus:
@@ -533,7 +557,7 @@ class Config:
     demo_world: Annotated[int, Field(ge=10, le=10_000)] | None = None
     """Without `questions`, generate a world of this many people, or as many problems in `boxed`."""
     run: str | None = None
-    """The run folder. By default a new one under `runs/`."""
+    """The run folder. By default an unfinished one of these settings, or a new one."""
     out: str | None = None
     """Where `cas calibrate`, `eval`, `ask` and `pilot` write."""
     cache: str = "runs/cache"
@@ -567,6 +591,8 @@ class Config:
     grpo: GrpoConfig = field(default_factory=GrpoConfig)
     warm_start: WarmStartConfig = field(default_factory=WarmStartConfig)
     learner: LearnerConfig = field(default_factory=LearnerConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    guard: GuardConfig = field(default_factory=GuardConfig)
     splits: SplitsConfig = field(default_factory=SplitsConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
     pilot: PilotConfig = field(default_factory=PilotConfig)

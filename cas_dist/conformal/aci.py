@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -47,6 +48,16 @@ class AdaptiveThreshold:
     def threshold(self) -> float:
         """The one that will judge the next batch."""
         return self.cutoff[0]
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that changes, as plain values."""
+        random, window = self._random.bit_generator.state, self._window.tolist()
+        return {"alpha": self.alpha, "error": self._error, "random": random, "window": window}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.alpha, self._error = snapshot["alpha"], snapshot["error"]
+        self._random.bit_generator.state = snapshot["random"]
+        self._window = np.reshape(snapshot["window"], (-1, 2))
 
     def remember(self, scores: ArrayLike) -> None:
         """Add scores to the window without judging them."""

@@ -22,19 +22,19 @@ class ThresholdTracker:
         window: int = 2000,
         seed: int = 0,
     ) -> None:
-        self._aci = AdaptiveThreshold(alpha, gamma, window, seed)
+        self.aci = AdaptiveThreshold(alpha, gamma, window, seed)
         # One infinite score turns the plain quantile into the conformal one.
-        self._aci.remember([*scores, math.inf])
+        self.aci.remember([*scores, math.inf])
 
     @property
     def threshold(self) -> float:
-        return min(max(self._aci.threshold, 0.0), KEEP_POOL)
+        return min(max(self.aci.threshold, 0.0), KEEP_POOL)
 
     @property
     def cutoff(self) -> Cutoff:
         """Keep it with a batch whose scores will arrive after other updates."""
-        return self._aci.cutoff
+        return self.aci.cutoff
 
     def update(self, scores: Sequence[float], served: Cutoff | None = None) -> Judgement:
         """Learn from the searches that `threshold` served. Without scores, nothing changes."""
-        return self._aci.judge(scores, served)
+        return self.aci.judge(scores, served)

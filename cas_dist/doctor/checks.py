@@ -10,9 +10,8 @@ import ray
 
 from cas_dist.cluster.actors import start_shards
 from cas_dist.cluster.connection import ray_session
-from cas_dist.cluster.learners import Learners
+from cas_dist.cluster.crew import start_crew
 from cas_dist.cluster.placement import nodes, on_node, reserve
-from cas_dist.cluster.rollouts import Rollouts
 from cas_dist.cluster.waiting import Waiter
 from cas_dist.config import AgentConfig, Config, PythonConfig
 from cas_dist.config.loading import required
@@ -21,7 +20,6 @@ from cas_dist.doctor.samples import save_index, save_model
 from cas_dist.episode import Sampling, episodes_of
 from cas_dist.errors import RunError
 from cas_dist.learner.batches import imitation_batches
-from cas_dist.proof import Proof
 from cas_dist.retrieval.shard import merge_hits
 from cas_dist.tools.sandbox import Sandbox
 
@@ -91,45 +89,38 @@ class Doctor:
 
     def _start(self) -> str:
         config = replace(self._config, tool=replace(self._config.tool, name="none"))
-        self._rollouts = Rollouts(config, self._placement)
-        self._learners = Learners(config, self._placement)
-        self._rollouts.connect()
-        gap = self._load(config.model)
+        self._crew = start_crew(config, self._placement)
+        self._crew.load(config.model)
+        gap = self._crew.sync(version=0)
         return f"{config.cluster.transfer}; checksums agree, log-probabilities within {gap:.1g}"
 
     def _update(self) -> str:
-        asked = [
-            Question(str(n), f"What is {n}?", ("",)) for n in range(len(self._rollouts.workers))
-        ]
-        groups = self._rollouts.collect(self._rollouts.submit(asked, Sampling(0, 1.0, 1.0, 2)))
-        before = self._proof.checksum
-        self._rollouts.sleep()
-        episodes = episodes_of(groups)
-        self._learners.imitate(imitation_batches(episodes, len(episodes), 1e-3)[0])
-        self._learners.release()
-        self._rollouts.sync(self._publish)
-        if self._proof.checksum == before:
+        rollouts, before = self._crew.rollouts, self._checksum()
+        asked = [Question(str(n), f"What is {n}?", ("",)) for n in range(len(rollouts.workers))]
+        episodes = episodes_of(rollouts.collect(rollouts.submit(asked, Sampling(0, 1.0, 1.0, 2))))
+        rollouts.sleep()
+        self._crew.learners.imitate(imitation_batches(episodes, len(episodes), 1e-3)[0])
+        if self._checksum() == before:
             raise RunError("an update left the weights as they were")
         slept = self._config.cluster.shares_gpus
         return "the engines " + ("slept and woke" if slept else "never sleep in this layout")
 
     def _reload(self) -> str:
-        trained = self._proof.checksum
-        self._learners.save(saved := self._folder / "saved")
-        self._load(str(saved))
-        if self._proof.checksum != trained:
-            raise RunError("the saved model differs from the trained one")
-        return "every rank reads back the weights that were saved"
+        learners, trained = self._crew.learners, self._checksum()
+        learners.save(export := self._folder / "export")
+        learners.save_state(self._folder)
+        self._crew.load(str(export))
+        exported = self._checksum()
+        self._crew.load(self._config.model)
+        learners.restore_state(self._folder)
+        if not trained == exported == self._checksum():
+            raise RunError("the weights that were read back differ from those that were saved")
+        return "a checkpoint and an export both give back the trained weights"
 
-    def _load(self, model: str) -> float:
-        self._rollouts.sleep()
-        self._learners.load(model, with_reference=True)
-        self._learners.connect(self._rollouts.workers)
-        return self._rollouts.sync(self._publish)
-
-    def _publish(self) -> Proof:
-        self._proof: Proof = self._learners.publish(version=0)
-        return self._proof
+    def _checksum(self) -> int:
+        """Of the learner's weights, after the engines have proved that they hold them."""
+        self._crew.sync(version=0)
+        return self._crew.rollouts.proof.checksum
 
 
 def _try_sandbox(limits: PythonConfig) -> None:

@@ -1,5 +1,6 @@
 """A model and an index that are made on the spot, so that no download can get in the way."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ ROWS, DIMENSION = 1000, 64
 
 def save_model(folder: Path) -> None:
     """Random, shaped like Qwen2, with heads for up to eight GPUs and a token for each byte."""
+    os.environ.setdefault("DS_ACCELERATOR", "cpu")  # saving imports DeepSpeed, which would warn
     import transformers
     from tokenizers.pre_tokenizers import ByteLevel
 

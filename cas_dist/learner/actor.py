@@ -14,12 +14,14 @@ from cas_dist.proof import PROBE_TEXT, Proof
 
 if TYPE_CHECKING:
     from cas_dist.learner.engine import Learner, Metrics
+    from cas_dist.rollout.sending import Sender
     from cas_dist.weights import Weights
 
 
 class LearnerRank:
     _learner: "Learner"
     _weights: "Weights"
+    _sender: "Sender | None" = None
 
     def __init__(self, config: Config, rank: int) -> None:
         self._config = config
@@ -43,7 +45,7 @@ class LearnerRank:
         cluster, address = self._config.cluster, self.free_address()
         self._sender = open_sender(cluster, self._rank, address, self._weights, workers)
 
-    def load(self, model: str, with_reference: bool) -> None:
+    def load(self, model: str, for_grpo: bool) -> None:
         """Start afresh from a model, with a new optimiser."""
         from transformers import AutoTokenizer
 
@@ -53,9 +55,11 @@ class LearnerRank:
 
         if hasattr(self, "_learner"):
             self._learner.close()
+            self._sender = None  # which refers to the old weights
             del self._learner, self._weights
             gc.collect()
         config, dtype = self._config, compute_dtype(self._config.cluster)
+        with_reference = for_grpo and config.grpo.kl_weight > 0
         self._tokenizer = AutoTokenizer.from_pretrained(model)
         self._learner = Learner(
             model, dtype, config.learner, config.agent.max_tokens, with_reference
@@ -70,6 +74,7 @@ class LearnerRank:
 
     def publish(self, version: int) -> Proof:
         """All ranks gather the weights, and send them to engines that have been paused."""
+        assert self._sender is not None
         self._sender.send_weights()
         probe = np.array(self._tokenizer.encode(PROBE_TEXT), np.int32)
         whole = Sample(probe, np.arange(1, len(probe)), np.empty(0, np.float32))
@@ -84,6 +89,12 @@ class LearnerRank:
         import torch
 
         torch.cuda.empty_cache()
+
+    def save_state(self, folder: Path) -> None:
+        self._learner.save_state(folder)
+
+    def restore_state(self, folder: Path) -> None:
+        self._learner.restore_state(folder)
 
     def save(self, folder: Path) -> None:
         self._learner.save(folder)

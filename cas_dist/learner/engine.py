@@ -1,6 +1,7 @@
 """One rank of the learner. Every rank makes the same calls, with the same batches."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from cas_dist.errors import RunError
 from cas_dist.learner.batches import Batch, Sample
 from cas_dist.learner.model import PackedModel
 from cas_dist.learner.objective import kl_term, policy_term
-from cas_dist.learner.packing import Pack, pack, plan_passes
+from cas_dist.learner.packing import FILLER, Pack, pack, plan_passes
+from cas_dist.learner.state import load_tensors, save_tensors
 
 Metrics = dict[str, float]
 Loss = Callable[[Pack], dict[str, Tensor]]  # per-token figures, of which "loss" is minimised
@@ -46,8 +48,11 @@ class Learner:
         if config.lora_rank:
             self._model.add_adapter(config.lora_rank, config.lora_alpha)
         self.shapes = {name: tuple(parts[0].shape) for name, parts, _ in self._model.weight_parts()}
-        trained = [each for each in self._model.parameters() if each.requires_grad]
-        self.optimizer = torch.optim.AdamW(trained, weight_decay=config.weight_decay, fused=True)
+        named = self._model.language_model.named_parameters()
+        self._trained = {name: parameter for name, parameter in named if parameter.requires_grad}
+        self.optimizer = torch.optim.AdamW(
+            self._trained.values(), weight_decay=config.weight_decay, fused=True
+        )
         self._engine = deepspeed.initialize(
             model=self._model, optimizer=self.optimizer, config=_deepspeed_config(config, dtype)
         )[0]
@@ -111,6 +116,19 @@ class Learner:
         weights = {name: x.cpu() for name, x in self.named_weights() if dist.get_rank() == 0}
         if weights:
             self._model.language_model.save_pretrained(folder, state_dict=weights)
+
+    def save_state(self, folder: Path) -> None:
+        steps = max((int(state["step"]) for state in self.optimizer.state.values()), default=0)
+        counts = {"steps": steps, "skips_in_a_row": self._skips_in_a_row}
+        save_tensors(folder, self._trained, steps > 0, counts)
+
+    def restore_state(self, folder: Path) -> None:
+        # Adam allocates its moments in its first step.
+        self.imitate(Batch([replace(FILLER)], policy_tokens=1, learning_rate=0.0))
+        counts = load_tensors(folder, self._trained)
+        for state in self.optimizer.state.values():
+            state["step"].fill_(counts["steps"])
+        self._skips_in_a_row = counts["skips_in_a_row"]
 
     def close(self) -> None:
         self._engine.destroy()

@@ -18,7 +18,7 @@ from vllm.sampling_params import RequestOutputKind
 from cas_dist.codec import Tokens
 from cas_dist.config import ClusterConfig
 from cas_dist.episode import Turn
-from cas_dist.errors import RunError
+from cas_dist.errors import ActorLost, RunError
 from cas_dist.hardware import compute_dtype
 from cas_dist.proof import Proof
 from cas_dist.rollout.receiving import EXTENSION, total_checksum
@@ -161,7 +161,9 @@ class Engine:
         except Exception as error:
             logging.getLogger(__name__).exception("vLLM failed")
             while self._waiting:
-                self._waiting.popitem()[1].set_exception(RunError(f"vLLM failed: {error!r}"))
+                self._waiting.popitem()[1].set_exception(
+                    ActorLost(f"vLLM failed while sampling: {error!r}")
+                )
 
     def _step(self, arrivals: list[Arrival]) -> list[Any]:
         for id, prompt, parameters, priority in arrivals:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import ray
 import torch
+from ray.exceptions import RayActorError
 
 from cas_dist.config import ClusterConfig
 from cas_dist.weights import Weights, buckets
@@ -16,8 +18,6 @@ MIN_BUFFER_BYTES = 2**28
 
 class Sender(Protocol):
     def send_weights(self) -> None: ...
-
-    def shutdown(self) -> None: ...
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Engines:
             if "rank_offset" in info:
                 info["rank_offset"] += number * self.gpus_each
             calls.append(worker.transfer.remote("init_weight_transfer_engine", info))
-        ray.get(calls)
+        _wait_for_the_living(calls)
 
     def start_weight_update(self) -> None:
         self._on_all("start_weight_update")
@@ -46,7 +46,14 @@ class Engines:
         self._on_all("finish_weight_update")
 
     def _on_all(self, *call: Any) -> None:
-        ray.get([worker.transfer.remote(*call) for worker in self.workers])
+        _wait_for_the_living([worker.transfer.remote(*call) for worker in self.workers])
+
+
+def _wait_for_the_living(calls: list[Any]) -> None:
+    """The other ranks are in the middle of a gather. The driver replaces a dead engine later."""
+    for call in calls:
+        with suppress(RayActorError):
+            ray.get(call)
 
 
 @dataclass
@@ -63,9 +70,6 @@ class PortableSender:
         for bucket in buckets(self.weights):
             self.engines.update_weights({"content": bucket})
         self.engines.finish_weight_update()
-
-    def shutdown(self) -> None:
-        """It holds no connection."""
 
 
 def open_sender(

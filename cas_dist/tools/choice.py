@@ -17,6 +17,8 @@ PLUGIN_CALLS_IN_FLIGHT = 32
 def make_tool(config: Config, retrieve: Retrieve | None) -> Tool:
     settings, timeout_s = config.tool, config.tool.timeout_s
     if retrieve is not None:
+        if config.searches_index:  # a shard that has died may take minutes to load again
+            timeout_s = config.cluster.timeout_s
         return Guarded(retrieve, timeout_s, settings.concurrency or SEARCHES_IN_FLIGHT)
     function: Callable[[str], Any]
     if settings.name == "none":

@@ -77,6 +77,14 @@ def save(learner, folder):
     learner.save(folder)
 
 
+def save_state(learner, folder):
+    learner.save_state(folder)
+
+
+def restore_state(learner, folder):
+    learner.restore_state(folder)
+
+
 def weights(learner):
     return {name: tensor.float().cpu().numpy() for name, tensor in learner.named_weights()}
 

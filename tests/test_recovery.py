@@ -1,0 +1,148 @@
+"""Real runs under SIGKILL. The long ones are for `make chaos` and `make soak`."""
+
+import json
+import random
+import signal
+from collections import Counter
+from contextlib import closing
+
+import numpy as np
+import pytest
+from support.chaos import Job, schedule, title
+from support.program import cas, read, rows, tiny_run
+
+from cas_dist.cli import main
+
+QUESTIONS, GROUP = 4, 3
+TWO_OF_EACH = ["cluster.rollout_workers=2", "cluster.learner_ranks=2", "retrieval.shards=2"]
+
+
+@pytest.fixture(scope="module")
+def settings(tmp_path_factory, tokenizer, tiny_encoder):
+    return [
+        *tiny_run(tmp_path_factory.mktemp("recovery"), tokenizer, tiny_encoder),
+        *(f"grpo.questions_per_step={QUESTIONS}", f"grpo.group_size={GROUP}", "splits.test=8"),
+        *("splits.calibration=40", "splits.validation=4", "evaluation.before_training=false"),
+        *("grpo.tied_keep_rate=1", "guard.patience=null"),
+    ]
+
+
+def check_logs(run, steps, staleness):
+    metrics = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    episodes = rows(run / "episodes")
+    assert read(run / "summary.json")["finished"]
+    assert [row["step"] for row in metrics] == list(range(1, steps + 1))
+    assert Counter(row["step"] for row in episodes) == dict.fromkeys(
+        range(1, steps + 1), QUESTIONS * GROUP
+    )
+    assert {row["step"] - 1 - row["policy_version"] for row in episodes} <= {*range(staleness + 1)}
+    assert not any(row["tool_failures"] for row in metrics)
+    assert max(row["logprob_gap"] for row in metrics if not row["staleness"]) < 1e-4
+    for name, target, gamma in (("aci", 0.25, 0.1), ("retrieval", 0.2, 0.02)):
+        alpha = target
+        for row in (row for row in metrics if row[f"{name}_alpha"] is not None):
+            assert row[f"{name}_alpha"] == pytest.approx(alpha)
+            alpha += gamma * (target - row[f"{name}_error"])
+
+
+def survive(settings, run, kills, steps, staleness):
+    settings = [*settings, f"run={run}", f"grpo.max_staleness={staleness}", f"steps={steps}"]
+    settings += ["checkpoint.every_steps=2", "guard.validate_every=10", "cluster.max_restarts=9"]
+    chance = random.Random(0)
+    with closing(job := Job([*settings, "retrieval.cache_mib=0"], run.with_suffix(".log"))):
+        for role, phase in kills:
+            job.make_progress()
+            job.kill(role, phase, chance)
+            print(f"killed {role} during {phase}", flush=True)
+        job.make_progress()
+        job.actors("")
+        assert job.finish() == 0, job.log.read_text()
+    check_logs(run, steps, staleness)
+    return job.log.read_text()
+
+
+def test_a_run_survives_the_death_of_each_kind_of_process(settings, tmp_path):
+    kills = [("RolloutWorker", "rollout"), ("Shard", "rollout"), ("Calibrator", "update")]
+    kills += [("LearnerRank", "update"), ("driver", "save")]
+    printed = survive(settings, tmp_path / "run", kills, steps=22, staleness=0)
+    assert "a rollout worker died while sampling" in printed
+    assert "the calibration actor died" in printed
+    assert "a learner rank died while updating" in printed
+    assert printed.count("Resuming after step") == 2
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("layout", "staleness"),
+    [([], 0), ([*TWO_OF_EACH, "learner.zero_stage=3"], 1)],
+    ids=["one", "two"],
+)
+def test_chaos(settings, tmp_path, layout, staleness):
+    survive(
+        [*settings, *layout], tmp_path / "run", schedule(staleness), steps=90, staleness=staleness
+    )
+
+
+def test_a_signal_saves_and_a_finished_run_is_extended_but_never_overwritten(
+    settings, tmp_path, capsys
+):
+    command = [*settings, f"run={(run := tmp_path / 'run')}", "guard.validate_every=null"]
+    with closing(job := Job([*command, "steps=500"], tmp_path / "log")):
+        job.make_progress()
+        job.actors("")
+        job.driver.send_signal(signal.SIGTERM)
+        assert job.finish() == 143
+    steps = job.steps_printed()
+    assert [each.name for each in (run / "checkpoints").iterdir()] == [f"step-{steps:06d}"]
+
+    assert f"Resuming after step {steps}" in cas("train", *command, f"steps={steps + 1}")
+    exported = (run / "model/model.safetensors").read_bytes()
+    assert main(["train", *command, f"steps={steps + 1}"]) == 0
+    assert "It has finished" in capsys.readouterr().out
+
+    cas("train", *command, f"steps={steps + 2}", "learner.zero_stage=3")
+    check_logs(run, steps + 2, staleness=0)
+    assert (run / f"finished-at-{steps + 1}/model/model.safetensors").read_bytes() == exported
+    assert (run / "model/model.safetensors").read_bytes() != exported
+
+
+@pytest.mark.long
+def test_soak(settings, tmp_path):
+    """The mean memory of steps 241 to 300 against that of steps 61 to 120."""
+    from ray._private.internal_api import get_memory_info_reply, get_state_from_address
+
+    samples = {}
+    extra = [
+        f"run={tmp_path}/run",
+        "steps=301",
+        "checkpoint.every_steps=20",
+        "retrieval.cache_mib=1",
+    ]
+    with closing(job := Job([*settings, *extra], tmp_path / "log")):
+        job.make_progress(60)
+        port = next(
+            port
+            for each in job.driver.children()
+            if "gcs_server" in title(each)
+            for port in listening(each)
+        )
+        state = get_state_from_address(f"127.0.0.1:{port}")
+        for step in range(70, 301, 10):
+            job.make_progress(max(0, step - job.steps_printed()))
+            used = {
+                "object store": get_memory_info_reply(state).store_stats.object_store_bytes_used
+            }
+            for process in (job.driver, *job.actors("")):
+                name = "driver" if process is job.driver else title(process).split(".")[0]
+                used[name] = process.memory_full_info().uss
+            for name in used.keys() - {"ray::IDLE"}:
+                samples.setdefault(name, []).append(used[name] / 1e6)
+        assert job.finish() == 0
+    means = {name: (np.mean(each[:6]), np.mean(each[-6:])) for name, each in samples.items()}
+    print(*(f"\n{name}: {early:.0f} MB, then {late:.0f}" for name, (early, late) in means.items()))
+    assert len(means) == 7
+    assert all(late < 1.05 * early + 10 for early, late in means.values())
+
+
+def listening(process):
+    return [each.laddr.port for each in process.net_connections() if each.status == "LISTEN"]

@@ -25,7 +25,7 @@ smoke: install
 	$(BIN)/cas train experiment=smoke
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 # The job of tests/test_jobs.py, with two of each kind of actor.
 test-cluster: install

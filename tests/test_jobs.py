@@ -9,11 +9,10 @@ import shlex
 import shutil
 import subprocess
 import threading
-from contextlib import suppress
 
-import psutil
 import pytest
 import yaml
+from support.chaos import title
 from support.clusters import HEAD, ROOT, local_cluster
 from support.program import read, rows
 
@@ -24,8 +23,7 @@ REQUEST = "Then say, in <sure> & </sure>, how sure you are; $HOME is (not) `expa
 def watch_actors(cluster, seen, stop):
     while not stop.wait(2):
         for node, names in enumerate(seen):
-            with suppress(psutil.Error):
-                names |= {"".join(each.cmdline()).split(".")[0] for each in cluster.processes(node)}
+            names |= {title(each).split(".")[0] for each in cluster.processes(node)}
 
 
 def test_the_smoke_run_as_a_job_on_two_nodes(tmp_path):
@@ -67,7 +65,8 @@ def test_the_smoke_run_as_a_job_on_two_nodes(tmp_path):
         (1, 0),
         (2, 0),
     }
-    assert all(names & {"ray::RolloutWorker", "ray::LearnerRank"} for names in seen), seen
+    roles = [names & {"ray::RolloutWorker", "ray::LearnerRank"} for names in seen]
+    assert all(roles) and len(set.union(*roles)) == 2
 
 
 def test_relative_outputs_leave_rays_copy_of_the_working_directory(tmp_path, monkeypatch):

@@ -192,6 +192,13 @@ def test_packed_corpora_read_like_plain_ones_and_a_cut_one_is_refused(tmp_path, 
         passages(f"corpus=cut/{name}")
 
 
+def test_an_archive_of_two_splits_is_not_read_as_one(tmp_path):
+    row = lines({"question": "Why?", "answer": "So"})
+    save(tmp_path, {"q.zip": zipped({"train.jsonl": row, "test.jsonl": row})})
+    with pytest.raises(InputError, match="holds train.jsonl and test.jsonl"):
+        questions("questions=q.zip")
+
+
 def test_columns_with_other_names(tmp_path):
     files = {
         "q.csv": b"No.;Frage;Die Antwort\n01;Why?;None\n",

@@ -117,6 +117,7 @@ def test_eight_gpus_then_sixteen_and_what_is_refused(tiny_model, hidden, tmp_pat
         engines, ranks, shards = placed(cluster, tiny_model, "cluster=multi_node")
         assert len({*gpus_of(engines), *gpus_of(ranks)}) == 16 == len(engines) + len(ranks)
         assert gpus_of(shards) == gpus_of(engines)
+        assert len({gpu.split()[0] for gpu in gpus_of(ranks)}) == 1
 
         short = refusal("cluster=multi_node", "cluster.gpus=17", "cluster.wait_s=2")
         assert "needs 17 GPUs; the Ray cluster's nodes have 8 + 8" in short

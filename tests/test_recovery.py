@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import signal
 from collections import Counter
 from contextlib import closing
@@ -27,9 +28,12 @@ def settings(tmp_path_factory, tokenizer, tiny_encoder):
     ]
 
 
+def metrics_of(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
 def check_logs(run, steps, staleness):
-    metrics = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    episodes = rows(run / "episodes")
+    metrics, episodes = metrics_of(run), rows(run / "episodes")
     assert read(run / "summary.json")["finished"]
     assert [row["step"] for row in metrics] == list(range(1, steps + 1))
     assert Counter(row["step"] for row in episodes) == dict.fromkeys(
@@ -50,25 +54,46 @@ def survive(settings, run, kills, steps, staleness):
     settings += ["checkpoint.every_steps=2", "guard.validate_every=10", "cluster.max_restarts=9"]
     chance = random.Random(0)
     with closing(job := Job([*settings, "retrieval.cache_mib=0"], run.with_suffix(".log"))):
-        for role, phase in kills:
+        for kill in kills:
             job.make_progress()
-            job.kill(role, phase, chance)
-            print(f"killed {role} during {phase}", flush=True)
+            job.kill(chance, *kill)
+            print("killed", *kill, flush=True)
         job.make_progress()
         job.actors("")
         assert job.finish() == 0, job.log.read_text()
+        job.require_gone(120)
     check_logs(run, steps, staleness)
-    return job.log.read_text()
+    return settings, job.log.read_text()
 
 
-def test_a_run_survives_the_death_of_each_kind_of_process(settings, tmp_path):
-    kills = [("RolloutWorker", "rollout"), ("Shard", "rollout"), ("Calibrator", "update")]
-    kills += [("LearnerRank", "update"), ("driver", "save")]
-    printed = survive(settings, tmp_path / "run", kills, steps=22, staleness=0)
+def test_a_run_survives_each_death_and_is_then_extended_but_not_overwritten(
+    settings, tmp_path, capsys
+):
+    kills = [("driver", "save"), ("RolloutWorker", "rollout"), ("Shard", "rollout")]
+    kills += [
+        ("Calibrator", "update"),
+        ("LearnerRank", "update"),
+        ("driver", "sync", signal.SIGTERM),
+    ]
+    command, printed = survive(settings, run := tmp_path / "run", kills, steps=24, staleness=0)
     assert "a rollout worker died while sampling" in printed
     assert "the calibration actor died" in printed
     assert "a learner rank died while updating" in printed
-    assert printed.count("Resuming after step") == 2
+    [stopped_at] = re.findall(r"Saving step (\d+): .*\ncas train: stopped", printed)
+    assert f"Resuming after step {stopped_at}:" in printed.partition("stopped")[2]
+    validated = {
+        n: row["validation_reward"]
+        for n, row in enumerate(metrics_of(run), 1)
+        if "validation_reward" in row
+    }
+    assert read(run / "summary.json")["exported_step"] == max((24, 20, 10), key=validated.get)
+
+    exported = (run / "model/model.safetensors").read_bytes()
+    assert main(["train", *command]) == 0
+    assert "It has finished" in capsys.readouterr().out
+    cas("train", *command, "steps=25", "learner.zero_stage=3")
+    check_logs(run, 25, staleness=0)
+    assert (run / "finished-at-24/model/model.safetensors").read_bytes() == exported
 
 
 @pytest.mark.long
@@ -81,29 +106,6 @@ def test_chaos(settings, tmp_path, layout, staleness):
     survive(
         [*settings, *layout], tmp_path / "run", schedule(staleness), steps=90, staleness=staleness
     )
-
-
-def test_a_signal_saves_and_a_finished_run_is_extended_but_never_overwritten(
-    settings, tmp_path, capsys
-):
-    command = [*settings, f"run={(run := tmp_path / 'run')}", "guard.validate_every=null"]
-    with closing(job := Job([*command, "steps=500"], tmp_path / "log")):
-        job.make_progress()
-        job.actors("")
-        job.driver.send_signal(signal.SIGTERM)
-        assert job.finish() == 143
-    steps = job.steps_printed()
-    assert [each.name for each in (run / "checkpoints").iterdir()] == [f"step-{steps:06d}"]
-
-    assert f"Resuming after step {steps}" in cas("train", *command, f"steps={steps + 1}")
-    exported = (run / "model/model.safetensors").read_bytes()
-    assert main(["train", *command, f"steps={steps + 1}"]) == 0
-    assert "It has finished" in capsys.readouterr().out
-
-    cas("train", *command, f"steps={steps + 2}", "learner.zero_stage=3")
-    check_logs(run, steps + 2, staleness=0)
-    assert (run / f"finished-at-{steps + 1}/model/model.safetensors").read_bytes() == exported
-    assert (run / "model/model.safetensors").read_bytes() != exported
 
 
 @pytest.mark.long

@@ -1,7 +1,8 @@
 """Starting each kind of actor."""
 
 import asyncio
-from functools import partial
+import uuid
+from functools import cache, partial
 from typing import Any
 
 import ray
@@ -42,16 +43,20 @@ def start_retrieval(config: Config, placement: Placement | None = None) -> list[
     place = with_cores(cluster, sharers=2 if placement else 1) | CONCURRENT | _restarting(cluster)
     if not config.searches_index:
         return [_start(WebService if config.tool.name == "web" else RemoteService, place, config)]
+    # By name: Ray warns that it may not restart an actor whose arguments hold handles.
     shards = start_shards(config, placement)
     if retrieval.device == "cuda":
         seats = placement.options(placement.plan.encoder) if placement else []
         place |= seats[0] if seats else {"num_gpus": ENCODER_GPU_SHARE}
     wait = Waiter("a shard", cluster.timeout_s)
-    replicas = replicas_of([partial(_search_shard, shard, wait) for shard in shards], retrieval)
-    return [_start(DenseService, place, required(config, "index"), replicas, retrieval), *shards]
+    replicas = replicas_of([partial(_search_shard, name, wait) for name in shards], retrieval)
+    return [
+        _start(DenseService, place, required(config, "index"), replicas, retrieval),
+        *shards.values(),
+    ]
 
 
-def start_shards(config: Config, placement: Placement | None) -> list[Actor]:
+def start_shards(config: Config, placement: Placement | None) -> dict[str, Actor]:
     folder, retrieval = required(config, "index"), config.retrieval
     count, size = retrieval.shards * retrieval.replicas, shard_bytes(Index(folder), retrieval)
     place, gpu = with_cores(config.cluster, count), 0 if retrieval.device == "cuda" else None
@@ -64,9 +69,12 @@ def start_shards(config: Config, placement: Placement | None) -> list[Actor]:
         places = [place | {"num_gpus": 1 - ENCODER_GPU_SHARE}] * count
     else:
         raise InputError(f"the shards need {count} GPUs, and the Ray cluster has {present:g}")
-    restarts = _restarting(config.cluster)
-    numbered = ((n % retrieval.shards, place | restarts) for n, place in enumerate(places))
-    return [_start(Shard, place, folder, number, retrieval, gpu) for number, place in numbered]
+    shards = {}
+    for number, place in enumerate(places):
+        options = place | _restarting(config.cluster) | {"name": f"shard-{uuid.uuid4()}"}
+        arguments = folder, number % retrieval.shards, retrieval, gpu
+        shards[options["name"]] = _start(Shard, options, *arguments)
+    return shards
 
 
 def start_encoders(cluster: ClusterConfig, name: str) -> list[Actor]:
@@ -89,10 +97,15 @@ def _restarting(cluster: ClusterConfig) -> Options:
     return {"max_restarts": cluster.max_restarts, "max_task_retries": -1}
 
 
-async def _search_shard(shard: Actor, wait: Waiter, *arguments: Any) -> Any:
+async def _search_shard(name: str, wait: Waiter, *arguments: Any) -> Any:
     with wait.explaining("searching"):
         async with asyncio.timeout(wait.timeout_s):
-            return await shard.search.remote(*arguments)
+            return await _named(name).search.remote(*arguments)
+
+
+@cache
+def _named(name: str) -> Actor:
+    return ray.get_actor(name)
 
 
 def _start(kind: type, options: Options, *arguments: Any) -> Actor:

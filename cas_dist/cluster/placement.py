@@ -25,10 +25,11 @@ from cas_dist.errors import InputError
 Options = dict[str, Any]  # for Ray
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Bundle:
     node: str
     gpus: list[str]  # as CUDA numbers them on that node
+    number: int = 0  # in the placement group
 
 
 def nodes() -> dict[str, dict[str, float]]:
@@ -63,9 +64,10 @@ class Placement:
             ask = ray.remote(lambda: (ray.get_runtime_context().get_node_id(), ray.get_gpu_ids()))
             sizes = enumerate(plan.bundles)
             asked = [ask.options(**self._in_bundle(n), num_gpus=size).remote() for n, size in sizes]
-            self.bundles = [
-                Bundle(node, sorted(map(str, ids))) for node, ids in self._wait(asked, "starting")
-            ]
+            found = enumerate(self._wait(asked, "starting"))
+            bundles = sorted(Bundle(node, sorted(map(str, ids)), n) for n, (node, ids) in found)
+            # In order of node, which keeps the learner's ranks, and so their traffic, together.
+            self.bundles = sorted(bundles, key=lambda bundle: -len(bundle.gpus))
 
     def options(self, seats: Sequence[Seat]) -> list[Options]:
         """For all actors of one kind."""
@@ -78,7 +80,7 @@ class Placement:
             place, variables = on_node(bundle.node), {}
             if self._group is not None:
                 # By name, since Ray cannot give two actors shares of the same several GPUs.
-                place = self._in_bundle(seat.bundle)
+                place = self._in_bundle(bundle.number)
                 variables = {
                     "CUDA_VISIBLE_DEVICES": ",".join(bundle.gpus[gpu] for gpu in seat.gpus),
                     "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",

@@ -20,11 +20,10 @@ from cas_dist.data.files import (
     labels,
     locate,
     naming_faults,
-    open_files,
     plain_name,
 )
 from cas_dist.data.records import Passage
-from cas_dist.data.tables import TABLE_KINDS, Row, file_rows
+from cas_dist.data.tables import TABLE_KINDS, Row, file_rows, files_in
 from cas_dist.display import note
 from cas_dist.errors import InputError
 from cas_dist.hashing import file_fingerprint, fingerprint
@@ -104,7 +103,7 @@ class Corpus:
         left_out.subtract(each.suffix for each in documents or ())
         for each in documents or [path]:
             with naming_faults(each):
-                for file in open_files(each):
+                for file in files_in(each):
                     if documents:
                         file = replace(file, path=plain_name(each.relative_to(path)))
                     if file.name == str(each) or file.kind in (*DOCUMENT_KINDS, *TABLE_KINDS):

@@ -32,11 +32,22 @@ JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda na
 def read_rows(
     path: Path, key_columns: Sequence[str], min_columns: int = 2
 ) -> Iterator[tuple[str, Row]]:
-    """The rows of a file, or of every table in an archive."""
+    """The rows of a file, or of the one table in an archive."""
     with naming_faults(path):
-        for file in open_files(path):
+        for file in files_in(path):
             if file.name == str(path) or file.kind in TABLE_KINDS:
                 yield from file_rows(file, key_columns, min_columns)
+
+
+def files_in(path: Path) -> Iterator[File]:
+    """Two tables in an archive may be two splits, or a corpus and its queries."""
+    table = None
+    for file in open_files(path):
+        if file.kind in TABLE_KINDS:
+            if table:
+                raise InputError(f"{path} holds {table} and {file.path}; unpack it, and name files")
+            table = file.path
+        yield file
 
 
 def file_rows(

@@ -76,7 +76,9 @@ class Doctor:
             np.array(self._index.vectors[::50]),
             start_shards(self._config, self._placement),
         )
-        hits = self._wait([shard.search.remote(queries, 1) for shard in shards], "searching")
+        hits = self._wait(
+            [shard.search.remote(queries, 1) for shard in shards.values()], "searching"
+        )
         if merge_hits(hits, 1).rows[:, 0].tolist() != list(range(0, len(self._index.vectors), 50)):
             raise RunError("a vector is not its own nearest neighbour")
         return f"shards on {self._config.retrieval.device}: {len(shards)}"

@@ -2,6 +2,7 @@
 
 import random
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -47,7 +48,7 @@ class Job:
         target = self.steps_printed() + steps
         self.until(lambda: self.steps_printed() >= target)
 
-    def kill(self, role, phase, chance):
+    def kill(self, chance, role, phase, number=signal.SIGKILL):
         """At a random moment of the phase, or of its next turn if that one ends first."""
         rank = self.actors("LearnerRank")[0]
         victim = self.driver if role == "driver" else chance.choice(self.actors(role))
@@ -59,18 +60,26 @@ class Job:
             return in_phase() and not time.sleep(chance.uniform(0.005, 0.05)) and in_phase()
 
         self.until(still_in_phase, pause=0.003)
-        victim.kill()
+        victim.send_signal(number)
         if victim is self.driver:
-            self.finish()
+            assert self.finish() == (-number if number == signal.SIGKILL else 128 + number)
             self.start()
 
     def finish(self):
-        """The exit status, once every process of the job is gone."""
-        status, deadline = self.driver.wait(900), time.monotonic() + 60
-        while left := [each for each in self.seen if each.is_running() and title(each)]:
-            assert time.monotonic() < deadline, f"left over: {list(map(title, left))}"
-            time.sleep(0.2)
+        """The exit status, once every actor of the job is gone."""
+        status = self.driver.wait(900)
+        self.require_gone(15, but="Agent")
         return status
+
+    def require_gone(self, seconds, but=None):
+        """When their cluster is killed, Ray's two agents spend a minute trying to tell it so."""
+        deadline = time.monotonic() + seconds
+        while True:
+            names = [title(each) for each in self.seen if each.is_running()]
+            if not (left := [name for name in names if name and not (but and name.endswith(but))]):
+                return
+            assert time.monotonic() < deadline, f"left over: {left}"
+            time.sleep(0.2)
 
     def close(self):
         for process in (self.driver, *self.seen):

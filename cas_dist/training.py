@@ -14,7 +14,7 @@ from cas_dist.config.loading import required
 from cas_dist.data.records import Question
 from cas_dist.display import say, stage
 from cas_dist.driver import Driver
-from cas_dist.errors import ActorLost, RunError
+from cas_dist.errors import ActorLost, DamagedFile, RunError
 from cas_dist.evaluation.comparison import Outcome, compare
 from cas_dist.evaluation.report import Evaluation
 from cas_dist.inputs import Inputs
@@ -124,8 +124,14 @@ class Attempt:
             raise RunError(f"training collapsed before any validation: {collapse}")
         if last.best is None or last.best.step == last.step:
             return last.step
-        with stage(f"Going back to the best validated weights, of step {last.best.step}"):
+        try:
             self.run.checkpoints.read(last.best.step)
+        except DamagedFile as error:
+            if collapse:
+                raise
+            say(f"{error}, so the last step is exported in place of the best")
+            return last.step
+        with stage(f"Going back to the best validated weights, of step {last.best.step}"):
             self._restore(self.run.checkpoints.folder(last.best.step), last.best.step)
         return last.best.step
 

@@ -267,6 +267,11 @@ def test_only_changes_that_leave_learning_alone_are_accepted(
     begun(prepare(run, "steps=9", "cluster=node", "checkpoint.every_steps=1", f"model={copy}"))
     assert len(logged(tmp_path / "run")) == 9
 
+    RunFolder(tmp_path / "run").write_summary({"finished": True, "steps": 9})
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    with pytest.raises(InputError, match="no checkpoint to go on from"):
+        begun(prepare(run, "steps=10"))
+
 
 def test_without_a_folder_the_same_command_finds_its_unfinished_run(prepare, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

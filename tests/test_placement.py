@@ -61,7 +61,7 @@ def test_a_dry_run_of_each_ready_setting_fits(tmp_path, capsys, policy, preset, 
 def test_a_plan_that_cannot_fit_is_refused(tmp_path):
     def cache(*overrides):
         config = load_config([*shaped(tmp_path, "qwen2.5-3b"), "cluster=one_gpu", *overrides])
-        return Plan(config, trains=True).cache_bytes(80e9)
+        return Plan(config, trains=True).cache_bytes(60e9)
 
     assert cache("learner.offload=false", "learner.lora_rank=32") > cache() > 20e9
     with pytest.raises(InputError, match="engine 0, learner 0 lacks about"):

@@ -43,17 +43,15 @@ def start_retrieval(config: Config, placement: Placement | None = None) -> list[
     place = with_cores(cluster, sharers=2 if placement else 1) | CONCURRENT | _restarting(cluster)
     if not config.searches_index:
         return [_start(WebService if config.tool.name == "web" else RemoteService, place, config)]
-    # By name: Ray warns that it may not restart an actor whose arguments hold handles.
     shards = start_shards(config, placement)
     if retrieval.device == "cuda":
         seats = placement.options(placement.plan.encoder) if placement else []
         place |= seats[0] if seats else {"num_gpus": ENCODER_GPU_SHARE}
     wait = Waiter("a shard", cluster.timeout_s)
+    # By name: Ray warns that it may not restart an actor whose arguments hold handles.
     replicas = replicas_of([partial(_search_shard, name, wait) for name in shards], retrieval)
-    return [
-        _start(DenseService, place, required(config, "index"), replicas, retrieval),
-        *shards.values(),
-    ]
+    service = _start(DenseService, place, required(config, "index"), replicas, retrieval)
+    return [service, *shards.values()]
 
 
 def start_shards(config: Config, placement: Placement | None) -> dict[str, Actor]:
@@ -71,9 +69,9 @@ def start_shards(config: Config, placement: Placement | None) -> dict[str, Actor
         raise InputError(f"the shards need {count} GPUs, and the Ray cluster has {present:g}")
     shards = {}
     for number, place in enumerate(places):
-        options = place | _restarting(config.cluster) | {"name": f"shard-{uuid.uuid4()}"}
-        arguments = folder, number % retrieval.shards, retrieval, gpu
-        shards[options["name"]] = _start(Shard, options, *arguments)
+        name = f"shard-{uuid.uuid4()}"
+        options = place | _restarting(config.cluster) | {"name": name}
+        shards[name] = _start(Shard, options, folder, number % retrieval.shards, retrieval, gpu)
     return shards
 
 

@@ -18,7 +18,9 @@ def process_environment(cluster: ClusterConfig, threads: int) -> dict[str, str]:
         "VLLM_HOST_IP": "127.0.0.1",  # an engine lies on one node
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # a process with threads must not fork
     }
-    if cluster.device == "cpu":
+    if cluster.on_gpus and cluster.engines() > 1:
+        variables["VLLM_DISABLE_COMPILE_CACHE"] = "1"  # each is rank 0, and would write one folder
+    if not cluster.on_gpus:
         variables |= {
             "VLLM_CPU_KVCACHE_SPACE": str(cluster.cpu_cache_gib),
             "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # the actors take turns on the same cores

@@ -100,14 +100,13 @@ class Placement:
                 paths[folder] = Path(mark.name)
             look = ray.remote(lambda: [name for name, path in paths.items() if not path.exists()])
             asked = {id: look.options(**on_node(id)).remote() for id in nodes()}
-            for node in ray.nodes():
-                if node["NodeID"] in asked and (
-                    unseen := self._wait(asked[node["NodeID"]], "starting")
-                ):
-                    raise InputError(
-                        f"the node {node['NodeManagerHostname']} ({node['NodeManagerAddress']}) "
-                        f"does not see {unseen[0]}; name a folder on storage that all nodes share"
-                    )
+            unseen = {id: self._wait(reply, "starting") for id, reply in asked.items()}
+        for node in ray.nodes():
+            for path in unseen.get(node["NodeID"], []):
+                raise InputError(
+                    f"the node {node['NodeManagerHostname']} ({node['NodeManagerAddress']}) "
+                    f"does not see {path}; name a folder on storage that all nodes share"
+                )
 
     def _in_bundle(self, number: int) -> Options:
         assert self._group is not None
@@ -135,9 +134,8 @@ def reserve(config: Config, trains: bool) -> Iterator[Placement]:
 
 def _shortage(cluster: ClusterConfig, plan: Plan) -> str:
     counts = " + ".join(f"{each.get('GPU', 0):g}" for each in nodes().values())
-    together = f", {cluster.tensor_parallel} to a node for each engine" * (
-        cluster.tensor_parallel > 1
-    )
+    width = cluster.tensor_parallel
+    together = f", {width} to a node for each engine" if width > 1 else ""
     return (
         f"this needs {sum(plan.bundles)} GPUs{together}; the Ray cluster's nodes have {counts}, of "
         f"which {ray.available_resources().get('GPU', 0):g} are free. Change cluster.gpus, or "

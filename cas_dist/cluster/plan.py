@@ -129,7 +129,7 @@ class Plan:
         activations = tokens * value * (shape.layers * shape.hidden + shape.layer_activations)
         logits = 12 * learner.output_chunk_tokens * shape.vocabulary
         # Each trained value has four fp32 copies: itself, its gradient and Adam's two moments.
-        return CONTEXT_BYTES + weights + reference + 16 * share, activations + logits + 4 * share
+        return CONTEXT_BYTES + weights + reference + 16 * share, activations + logits
 
     def describe(self) -> list[str]:
         config, cluster, retrieval = self._config, self._config.cluster, self._config.retrieval

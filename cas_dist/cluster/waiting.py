@@ -24,7 +24,7 @@ class Waiter:
             try:
                 return ray.get(replies, timeout=self.timeout_s)
             except RayTaskError:
-                _raise_any_death(replies if isinstance(replies, list) else [])
+                _raise_any_death(replies if isinstance(replies, list) else [replies])
                 raise
 
     def death(self, phase: str) -> ActorLost:
@@ -41,11 +41,9 @@ class Waiter:
             raise self._hang(phase) from error
 
     def _explain(self, error: RayError, phase: str) -> BaseException:
-        cause = error.cause if isinstance(error, RayTaskError) else error
-        if isinstance(error, RayActorError) and isinstance(
-            getattr(error, "cause", 0), RayTaskError
-        ):
-            cause = error.cause.cause  # type: ignore[attr-defined]  # its constructor raised
+        cause: BaseException = error
+        while isinstance(inner := getattr(cause, "cause", None), BaseException):
+            cause = inner  # what a method or a constructor raised
         if isinstance(cause, CasError | OSError) and not isinstance(cause, TimeoutError):
             return cause
         if isinstance(cause, OutOfMemoryError | MemoryError) or "out of memory" in str(cause):
@@ -62,8 +60,6 @@ class Waiter:
 
 
 def _raise_any_death(replies: list[Any]) -> None:
-    for reply in (
-        ray.wait(replies, num_returns=len(replies), timeout=PEER_GRACE_S)[0] if replies else ()
-    ):
+    for reply in ray.wait(replies, num_returns=len(replies), timeout=PEER_GRACE_S)[0]:
         if isinstance(error := reply.future().exception(), RayActorError):
             raise error

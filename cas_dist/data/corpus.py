@@ -183,13 +183,16 @@ def _paragraphs(row: Row) -> list[tuple[Any, Any]] | None:
             texts = context["sentences"] if "sentences" in context else context["content"]
             context = list(zip(context["title"], texts, strict=True))
         return None if context is None else [(title, _joined(text)) for title, text in context]
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError("its context is not a list of titles and their sentences") from error
 
 
 def _joined(sentences: Any) -> str:
-    parts = [sentences] if isinstance(sentences, str) else sentences
-    return " ".join(filter(None, map(as_text, parts)))
+    """HotpotQA's sentences bring their own spaces, and 2Wiki's do not."""
+    if isinstance(sentences, str):
+        return sentences
+    has_spaces = any(each[:1].isspace() for each in sentences)
+    return ("" if has_spaces else " ").join(sentences)
 
 
 def _beir_corpus(path: Path) -> Path:

@@ -21,7 +21,7 @@ ENCODER = "intfloat/e5-base-v2"
 
 
 def with_paper_questions(config: Config) -> Config:
-    if not config.paper_data or config.questions:
+    if not config.paper_data or config.questions or config.demo_world:
         return config
     return replace(config, questions=TRAINING, benchmarks=config.benchmarks or SEVEN_SETS)
 

@@ -40,6 +40,8 @@ def require_same_run(inputs: Inputs, run: RunFolder) -> None:
         )
     if (saved := max(run.checkpoints.steps(), default=0)) > inputs.steps:
         raise InputError(f"run={run.path} has already made {saved} steps, and steps={inputs.steps}")
+    if not saved and 0 < run.finished_steps() < inputs.steps:
+        raise InputError(f"run={run.path} has finished, and has no checkpoint to go on from")
 
 
 def _lock(path: Path) -> RunFolder:

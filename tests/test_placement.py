@@ -119,6 +119,10 @@ def test_eight_gpus_then_sixteen_and_what_is_refused(tiny_model, hidden, tmp_pat
         assert gpus_of(shards) == gpus_of(engines)
         assert len({gpu.split()[0] for gpu in gpus_of(ranks)}) == 1
 
+        on_cpus = "cluster.rollout_workers=3", "cluster.learner_ranks=3"
+        [a, b, c], ranks, _ = placed(cluster, tiny_model, *on_cpus)
+        assert (a == c != b, ranks) == (True, [b, a, b])
+
         short = refusal("cluster=multi_node", "cluster.gpus=17", "cluster.wait_s=2")
         assert "needs 17 GPUs; the Ray cluster's nodes have 8 + 8" in short
         assert f"(127.0.0.3) does not see {hidden}/run" in refusal(f"run={hidden}/run")

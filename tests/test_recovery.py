@@ -1,11 +1,13 @@
 """Real runs under SIGKILL. The long ones are for `make chaos` and `make soak`."""
 
 import json
+import os
 import random
 import re
 import signal
 from collections import Counter
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,8 +113,6 @@ def test_chaos(settings, tmp_path, layout, staleness):
 @pytest.mark.long
 def test_soak(settings, tmp_path):
     """The mean memory of steps 241 to 300 against that of steps 61 to 120."""
-    from ray._private.internal_api import get_memory_info_reply, get_state_from_address
-
     samples = {}
     extra = [
         f"run={tmp_path}/run",
@@ -121,30 +121,24 @@ def test_soak(settings, tmp_path):
         "retrieval.cache_mib=1",
     ]
     with closing(job := Job([*settings, *extra], tmp_path / "log")):
-        job.make_progress(60)
-        port = next(
-            port
-            for each in job.driver.children()
-            if "gcs_server" in title(each)
-            for port in listening(each)
-        )
-        state = get_state_from_address(f"127.0.0.1:{port}")
-        for step in range(70, 301, 10):
+        for step in (1, *range(70, 301, 10)):
             job.make_progress(max(0, step - job.steps_printed()))
-            used = {
-                "object store": get_memory_info_reply(state).store_stats.object_store_bytes_used
-            }
+            used = {"object store": object_store_bytes(job)}
             for process in (job.driver, *job.actors("")):
                 name = "driver" if process is job.driver else title(process).split(".")[0]
                 used[name] = process.memory_full_info().uss
             for name in used.keys() - {"ray::IDLE"}:
                 samples.setdefault(name, []).append(used[name] / 1e6)
         assert job.finish() == 0
-    means = {name: (np.mean(each[:6]), np.mean(each[-6:])) for name, each in samples.items()}
+    means = {name: (np.mean(each[1:7]), np.mean(each[-6:])) for name, each in samples.items()}
     print(*(f"\n{name}: {early:.0f} MB, then {late:.0f}" for name, (early, late) in means.items()))
     assert len(means) == 7
     assert all(late < 1.05 * early + 10 for early, late in means.values())
 
 
-def listening(process):
-    return [each.laddr.port for each in process.net_connections() if each.status == "LISTEN"]
+def object_store_bytes(job):
+    """The pages of its shared-memory file that have ever been written."""
+    [raylet] = [each for each in job.driver.children() if each.name() == "raylet"]
+    files = Path(f"/proc/{raylet.pid}/fd").iterdir()
+    [store] = [each for each in files if "/plasma" in os.path.realpath(each)]
+    return 512 * store.stat().st_blocks

@@ -39,7 +39,8 @@ def nodes() -> dict[str, dict[str, float]]:
 
 
 def on_node(node: str) -> Options:
-    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=True), "num_cpus": 0}
+    # Not soft: Ray ignores a mere preference for an actor that reserves nothing.
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False), "num_cpus": 0}
 
 
 def with_cores(cluster: ClusterConfig, sharers: int, node: str = "", **variables: str) -> Options:

@@ -15,7 +15,7 @@ from cas_dist.config.loading import load_config
 class Seen:
     def place(self):
         node = ray.get_runtime_context().get_node_id()
-        return [f"{node} {gpu}" for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
+        return [f"{node} {gpu}" for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]
 
 
 config = load_config(sys.argv[1:])

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.chaos import Job, schedule, title
+from support.chaos import ROLES, Job, schedule, title
 from support.program import cas, read, rows, tiny_run
 
 from cas_dist.cli import main
@@ -132,7 +132,7 @@ def test_soak(settings, tmp_path):
         assert job.finish() == 0
     means = {name: (np.mean(each[1:7]), np.mean(each[-6:])) for name, each in samples.items()}
     print(*(f"\n{name}: {early:.0f} MB, then {late:.0f}" for name, (early, late) in means.items()))
-    assert len(means) == 7
+    assert {"driver", *(f"ray::{role}" for role in ROLES if role != "driver")} < means.keys()
     assert all(late < 1.05 * early + 10 for early, late in means.values())
 
 

@@ -15,7 +15,8 @@ PINS := requirements/$(DEVICE).txt $(if $(filter cpu,$(DEVICE)),requirements/vll
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv==0.14.0 $(if $(filter cpu,$(DEVICE)),torch==2.13.0)
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps $(PINS:%=-r %) --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --no-deps \
+		$(PINS:%=-r %) --editable .
 	echo $(DEVICE) > $@
 
 demo: install

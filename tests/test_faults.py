@@ -40,7 +40,9 @@ def test_each_failure_names_the_role_the_phase_and_the_cause():
     with ray_session(ClusterConfig()):
         one, other = Rank.remote(), Rank.remote()
         ray.get([one.fail.remote(None), other.fail.remote(None)])
-        assert failure(Rank.remote(InputError("too big")).die.remote()) == (InputError, "too big")
+        assert failure(one.fail.remote(InputError("too big"))) == (InputError, "too big")
+        unborn = Rank.remote(InputError("it is: too big"))
+        assert failure(unborn.die.remote()) == (RunError, "a rank could not start: it is: too big")
 
         kind, text = failure(one.fail.remote(RuntimeError("CUDA out of memory")))
         assert (kind, text.split(";")[0]) == (RunError, "a rank ran out of memory while updating")

@@ -49,7 +49,7 @@ def test_snippets_are_ranked_by_the_encoder_truncated_and_cached(settings, tiny_
     assert request.body == {"q": query, "num": 10}
     assert (whole.shown, cut.shown, cut.passages) == (10, 1, whole.passages)
 
-    encode = Encoder(tiny_encoder)
+    encode = Encoder(tiny_encoder).encode
     texts = [f'"{each.title}"\n{each.text}' for each in whole.passages]
     expected = encode(texts, "passage: ") @ encode([query], "query: ")[0]
     np.testing.assert_allclose(whole.similarities, expected, atol=1e-5)

@@ -1,5 +1,6 @@
 """Waiting for actors, never for ever, with a failure put into words."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,13 +44,17 @@ class Waiter:
     def _explain(self, error: RayError, phase: str) -> BaseException:
         cause: BaseException = error
         while isinstance(inner := getattr(cause, "cause", None), BaseException):
-            cause = inner  # what a method or a constructor raised
+            cause = inner  # what a method raised
         if isinstance(cause, CasError | OSError) and not isinstance(cause, TimeoutError):
             return cause
         if isinstance(cause, OutOfMemoryError | MemoryError) or "out of memory" in str(cause):
             return RunError(f"{self.role} ran out of memory while {phase}; {LESS_MEMORY}")
         if isinstance(cause, TimeoutError):
             return self._hang(phase)
+        if isinstance(cause, RayActorError) and cause.actor_init_failed:
+            # Of a constructor's error, Ray keeps only the printed traceback.
+            reason = re.split(r"\n(?=[\w.]+: )", str(cause).strip())[-1]
+            return RunError(f"{self.role} could not start: {reason.partition(': ')[2]}")
         if isinstance(cause, RayError):
             return self.death(phase)
         return RunError(f"{self.role} failed while {phase}: {error}")

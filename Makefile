@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Trust the system's certificates, as pip does behind a proxy.
 export UV_SYSTEM_CERTS ?= 1
 
-.PHONY: install demo smoke test test-cluster chaos soak test-gpu lint learn coverage confidence bench-learner bench-retrieval lock
+.PHONY: install demo smoke test test-cluster chaos soak test-gpu lint learn coverage confidence bench bench-driver bench-learner bench-retrieval lock
 
 install: .venv/installed
 
@@ -70,6 +70,16 @@ confidence: install
 			retrieval.rule=top_k retrieval.top_k=1 aci.enabled=false \
 			questions="$(DATA)/questions.jsonl" corpus="$(DATA)/corpus.jsonl" || exit 1; \
 	done
+
+# Beside TRL. Without DATA, on the demo world. OUT names a file for the three ratios.
+bench: install
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --no-deps \
+		-r requirements/bench.txt
+	$(BIN)/python -m benchmarks.training $(if $(OUT),--out "$(OUT)") $(ARGS) \
+		$(if $(DATA),questions="$(DATA)/questions.jsonl" corpus="$(DATA)/corpus.jsonl")
+
+bench-driver: install
+	$(BIN)/python -m benchmarks.driver
 
 # QUESTIONS is a file of at least 1,576 questions. It needs 16 GB of disk under TMPDIR.
 bench-retrieval: install

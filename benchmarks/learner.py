@@ -6,12 +6,10 @@ accumulation, fused AdamW and the KL term. Each setting runs in a process of its
 
 import argparse
 import json
-import multiprocessing
 import os
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +17,9 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models
 
-from cas_dist.config import GrpoConfig, LearnerConfig
+from benchmarks.measuring import in_own_process
+from benchmarks.training.peer import as_rollouts
+from cas_dist.config import GrpoConfig, LearnerConfig, RewardConfig
 from cas_dist.data.records import Question
 from cas_dist.episode import Ending, Episode, Group, Turn, episodes_of
 from cas_dist.learner.batches import grpo_batches
@@ -80,7 +80,7 @@ def time_ours(folder, groups, micro_batch_tokens, tied_keep_rate):
     seconds = []
     for step in range(1, UPDATES + 1):
         began = now()
-        [update] = learner.reinforce(grpo_batches(groups, grpo, step, seed=step), grpo)
+        [update] = learner.reinforce(grpo_batches(groups, grpo, step, step, RewardConfig()), grpo)
         seconds.append(now() - began)
         assert not update["skipped"]
     return seconds, {"recomputed_layers": learner.recomputed_layers}
@@ -91,23 +91,13 @@ def time_trl(folder, groups, micro_batch, checkpointing):
     from trl import GRPOConfig, GRPOTrainer
 
     episodes, marks = episodes_of(groups), []
-    recorded = {"prompt_ids": [], "completion_ids": [], "logprobs": [], "env_mask": []}
-    for episode in episodes:
-        start, mask = episode.policy_positions[0], np.zeros(len(episode.tokens), int)
-        mask[episode.policy_positions] = 1
-        recorded["prompt_ids"].append(episode.tokens[:start].tolist())
-        recorded["completion_ids"].append(episode.tokens[start:].tolist())
-        recorded["logprobs"].append((-12.0 * mask[start:]).tolist())
-        recorded["env_mask"].append(mask[start:].tolist())
+    recorded = as_rollouts(episodes)
 
     class Clock(transformers.TrainerCallback):
         def on_step_begin(self, *_, **__):
             marks.append(now())
 
         on_step_end = on_step_begin
-
-    def rewards(**_):
-        return [episode.reward for episode in episodes]
 
     words = Tokenizer(models.WordLevel({"pad": 0, "end": 1}, unk_token="pad"))
     settings = GRPOConfig(
@@ -136,7 +126,7 @@ def time_trl(folder, groups, micro_batch, checkpointing):
     )
     GRPOTrainer(
         folder,
-        rewards,
+        lambda reward, **_: reward,
         settings,
         Dataset.from_dict({"prompt": ["?"] * len(groups) * UPDATES}),
         processing_class=transformers.PreTrainedTokenizerFast(
@@ -164,11 +154,6 @@ def measure(side, folder, group_count, setting):
         "peak_gib": round(torch.cuda.max_memory_allocated() / 2**30, 1),
         **notes,
     }
-
-
-def in_own_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def main():

@@ -29,5 +29,6 @@ def process_environment(cluster: ClusterConfig, threads: int) -> dict[str, str]:
             "MALLOC_MMAP_MAX_": "0",
             "MALLOC_TRIM_THRESHOLD_": str(2**34),
             "MALLOC_ARENA_MAX": "1",
+            "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # huge pages, where the kernel has them
         }
     return variables

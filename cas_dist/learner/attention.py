@@ -78,19 +78,16 @@ def _run_by_run(
     def runs(rows: Tensor, lengths: list[int]) -> list[Tensor]:
         return [run.transpose(0, 1)[None] for run in torch.split(rows, lengths)]
 
-    outputs = [
-        scaled_dot_product_attention(
+    def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        if mask is not None:  # a CPU's bf16 kernel is slower on these, most of which are short
+            q, k, v = q.float(), k.float(), v.float()
+        output = scaled_dot_product_attention(
             q, k, v, attn_mask=mask, is_causal=mask is None, scale=scale, enable_gqa=True
         )
-        for q, k, v, mask in zip(
-            runs(query, layout.query_lengths),
-            runs(key, layout.key_lengths),
-            runs(value, layout.key_lengths),
-            layout.masks,
-            strict=True,
-        )
-    ]
-    return torch.cat([output.squeeze(0).transpose(0, 1) for output in outputs])
+        return output[0].transpose(0, 1).to(query.dtype)
+
+    keys, values = runs(key, layout.key_lengths), runs(value, layout.key_lengths)
+    return torch.cat([*map(attend, runs(query, layout.query_lengths), keys, values, layout.masks)])
 
 
 AttentionInterface.register(PACKED_ATTENTION, packed_attention)

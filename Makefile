@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Trust the system's certificates, as pip does behind a proxy.
 export UV_SYSTEM_CERTS ?= 1
 
-.PHONY: install demo smoke test test-cluster chaos soak test-gpu lint learn coverage confidence bench bench-driver bench-learner bench-retrieval lock
+.PHONY: install demo smoke test test-cluster chaos soak test-gpu lint learn ablation coverage confidence bench bench-driver bench-learner bench-retrieval lock
 
 install: .venv/installed
 
@@ -51,6 +51,16 @@ learn: install
 	$(BIN)/cas train experiment=small steps=75 "evaluation.temperatures=[0,1]" \
 		questions="$(DATA)/questions.jsonl" corpus="$(DATA)/corpus.jsonl" \
 		splits.test=500 splits.calibration=200
+
+# Six methods from one warm start, which all ask for a confidence so that they can share it.
+SEEDS ?= 0
+ablation: install
+	$(BIN)/cas train --multirun experiment=small run=runs/ablation seed=$(SEEDS) \
+		method=search_r1,top_1,aps,aci,cas,cas_car protocol.confidence=true \
+		questions="$(DATA)/questions.jsonl" corpus="$(DATA)/corpus.jsonl" \
+		steps=20 grpo.questions_per_step=8 grpo.group_size=6 grpo.confidence_spread_steps=20 \
+		agent.max_turns=3 warm_start.max_passages=3 evaluation.before_training=false \
+		splits.test=300 splits.calibration=120 retrieval.calibration_questions=100 $(ARGS)
 
 # The figures of docs/guarantees.md. DATA holds two such folders, nq and hotpotqa.
 coverage: install

@@ -1,7 +1,9 @@
 """The episode loop, shared by training, calibration, evaluation and demonstrations."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from itertools import count
+from itertools import accumulate, count
+
+import numpy as np
 
 from cas_dist.codec import Codec, Tokens
 from cas_dist.config import AgentConfig
@@ -51,7 +53,7 @@ class Agent:
                 ending = self._remind(episode)
 
         episode.ending = ending
-        episode.text = self.codec.decode(episode.tokens[len(prompt) :])
+        self._spell_out(episode)
         self._read_outcome(episode, actions, turn)
         await self._grader.grade(episode)
         return episode
@@ -127,6 +129,13 @@ class Agent:
 
     def _room(self, episode: Episode) -> int:
         return self._limits.max_tokens - self._limits.answer_tokens - len(episode.tokens)
+
+    def _spell_out(self, episode: Episode) -> None:
+        written = np.zeros(len(episode.tokens), bool)
+        written[episode.policy_positions] = True
+        _, *parts = np.split(episode.tokens, np.flatnonzero(np.diff(written)) + 1)
+        texts = list(map(self.codec.decode, parts))
+        episode.text, episode.turn_starts = "".join(texts), [0, *accumulate(map(len, texts[:-1]))]
 
     def _read_outcome(self, episode: Episode, actions: list[Action | None], last: Turn) -> None:
         """From the policy's own turns, never from the prompt or a passage."""

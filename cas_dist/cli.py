@@ -16,6 +16,7 @@ COMMANDS = {
     "calibrate": ("fit the thresholds of an index or a run", "run=DIR corpus=FILE"),
     "ask": ("answer with evidence, or abstain", 'run=DIR "Who wrote Emma?"'),
     "eval": ("score a model on questions", "run=DIR questions=FILE out=DIR"),
+    "report": ("chart a run, or compare several, in one HTML page", "RUN1 RUN2 out=report.html"),
     "serve": ("serve an index, or a trained agent too, over HTTP", "index=DIR port=8000"),
     "pilot": ("compare confidence without a tool, with it, and after training", "run=DIR"),
     "doctor": ("try each dependency for real, on a cluster too", "cluster=node"),
@@ -24,11 +25,15 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options, later = parser.parse_known_args(arguments)  # `-m` may stand among the overrides
+    if unknown := [each for each in later if each.startswith("-")]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    module = "multirun" if vars(options).get("multirun") else options.command
     if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow locale must not lose an answer
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        import_module(f"cas_dist.commands.{options.command}").run(options.overrides)
+        import_module(f"cas_dist.commands.{module}").run([*options.overrides, *later])
     except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (CasError, OSError) as error:
@@ -50,4 +55,7 @@ def _parser() -> argparse.ArgumentParser:
             name, help=purpose, description=purpose, epilog=f"example: cas {name} {example}"
         )
         command.add_argument("overrides", nargs="*", metavar="NAME=VALUE", help="Hydra overrides")
+    commands.choices["train"].add_argument(
+        "-m", "--multirun", action="store_true", help="a run for each value in lists like seed=0,1"
+    )
     return parser

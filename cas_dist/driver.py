@@ -100,10 +100,8 @@ class Driver:
     def validate(self) -> Summary:
         """Score the current weights on held-out questions, and remember the best so far."""
         config, step, rollouts = self.config, self.state.step, self.crew.rollouts
-        seed, temperature = (
-            derive_seed(config.seed, "validation"),
-            config.evaluation.temperatures[0],
-        )
+        seed = derive_seed(config.seed, "validation")
+        temperature = config.evaluation.temperatures[0]
         sampling = Sampling(seed, temperature, self.crew.calibrator.threshold(step + 1))
         groups = rollouts.collect(rollouts.submit(self.inputs.splits.validation, sampling))
         summary = summarize([episode_row(episode) for episode in episodes_of(groups)])

@@ -7,13 +7,13 @@ from cas_dist.config import RewardConfig
 from cas_dist.episode import Episode
 from cas_dist.errors import RunError
 from cas_dist.plugins import call_plugin, is_plugin, load_plugin
-from cas_dist.rewards import exact_match
-from cas_dist.rewards.built_in import built_in_reward
-from cas_dist.rewards.mathematics import MathChecker
+from cas_dist.rewards import brier_reward, exact_match, format_reward, mscr_reward
 
 
 class Grader:
     def __init__(self, config: RewardConfig) -> None:
+        from cas_dist.rewards.mathematics import MathChecker  # which the learner can do without
+
         self._config = config
         self._math = MathChecker(config.check_timeout_s) if config.matching == "math" else None
         self._plugin = load_plugin(config.name, "reward") if is_plugin(config.name) else None
@@ -37,3 +37,16 @@ class Grader:
         if not isinstance(reward, Real) or not math.isfinite(reward):
             raise RunError(f"{where} gave {reward!r} and not a finite number")
         return float(reward)
+
+
+def built_in_reward(episode: Episode, config: RewardConfig) -> float:
+    correct, valid, confidence = episode.correct, episode.valid, episode.confidence
+    if config.name == "exact_match":
+        answered, weight = episode.answer is not None, config.format_weight
+        return format_reward(correct=correct, valid=valid, answered=answered, weight=weight)
+    rewards = {
+        "accuracy": float(correct),
+        "brier": brier_reward(correct, confidence, config.brier_weight),
+        "mscr": mscr_reward(correct, confidence, config.right_weight, config.wrong_weight),
+    }
+    return rewards[config.name] - config.format_penalty * (not valid)

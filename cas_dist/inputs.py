@@ -25,7 +25,6 @@ from cas_dist.plugins import is_plugin, load_plugin
 from cas_dist.retrieval.binding import manifest_of
 from cas_dist.retrieval.building import needs_building
 from cas_dist.retrieval.web import serper_key
-from cas_dist.runs.folder import RunFolder
 from cas_dist.tools.sandbox import Sandbox
 
 
@@ -47,8 +46,6 @@ def training_inputs(config: Config) -> Inputs:
     if config.questions is None:
         config = _with_demo_world(config)
     _require_passages(with_paper_passages(config))
-    if config.run and not RunFolder(Path(config.run)).is_ours():
-        raise InputError(f"run={config.run} already holds files; name a new folder")
     given, benchmarks = load_questions(config), load_benchmarks(config)
     if left_out := len(given) - len(questions := without(given, benchmarks)):
         note(f"Leaving out {left_out:,} questions that are also in the benchmarks")

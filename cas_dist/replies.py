@@ -58,3 +58,11 @@ class Promises:
             passages=list(dict.fromkeys(shown)),
             calls=episode.calls,
         )
+
+
+def typed_question(config: Config, text: str, number: int = 0) -> Question:
+    if config.protocol.prompt_from_data:
+        raise InputError("this agent takes each prompt from the data, so it needs questions=FILE")
+    if not text.strip():
+        raise InputError("the question is empty")
+    return Question(str(number), text.strip(), answers=())

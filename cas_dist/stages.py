@@ -1,7 +1,7 @@
 """The stages around the training loop. Those that are cached are keyed by all their inputs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -77,9 +77,11 @@ def placed(config: Config, trains: bool, outputs: Sequence[Path] = ()) -> Iterat
 @contextmanager
 def inference(config: Config) -> Iterator[Rollouts]:
     """Engines and retrieval, without a learner."""
-    with placed(config, trains=False) as placement:
+    with (
+        placed(config, trains=False) as placement,
+        closing(Rollouts(config, placement)) as rollouts,
+    ):
         with stage("Starting the actors"):
-            rollouts = Rollouts(config, placement)
             rollouts.connect()
         yield rollouts
 

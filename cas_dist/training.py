@@ -43,9 +43,7 @@ def train(inputs: Inputs, run: RunFolder) -> Result:
                     require_same_run(inputs, run)  # now that there is an index
                     run.open(config, inputs.splits, identity_of(inputs))
                     state = run.checkpoints.latest()
-                    with stage("Starting the actors"):
-                        crew = start_crew(config, placement)
-                    with closing(crew):
+                    with closing(start_crew(config, placement)) as crew:
                         return Attempt(inputs, run, crew).finish(state)
             except ActorLost as error:
                 saved = max(run.checkpoints.steps(), default=0)
@@ -63,9 +61,8 @@ class Attempt:
 
     def __init__(self, inputs: Inputs, run: RunFolder, crew: Crew) -> None:
         self.inputs, self.config, self.run, self.crew = inputs, inputs.config, run, crew
-        self.fitted: dict[
-            float, Calibration | None
-        ] = {}  # by temperature, for the engines' weights
+        # By temperature, for the weights that the engines hold.
+        self.fitted: dict[float, Calibration | None] = {}
 
     def finish(self, saved: RunState | None) -> Result:
         config, run = self.config, self.run
@@ -92,7 +89,7 @@ class Attempt:
         crew.rollouts.sleep()
         policy = stages.warm_start(self.inputs, crew.rollouts, crew.learners)
         self.run.note_initial_policy(policy, copy=policy != self.config.model)
-        with stage("Loading the policy"):
+        with stage("Starting the actors on the policy"):
             crew.load(policy)
             crew.sync(version=0)
         first = stages.first_calibration(self.inputs, policy, crew.rollouts)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
-import safetensors.torch
 import torch
 
 NamedWeights = Iterable[tuple[str, torch.Tensor]]  # by their Hugging Face names
@@ -28,16 +28,20 @@ class Weights:
             yield name, tensor
 
 
-def buckets(weights: NamedWeights, limit: int = BUCKET_BYTES) -> Iterator[bytes]:
-    """In the safetensors format."""
+def buckets(weights: NamedWeights, limit: int = BUCKET_BYTES) -> Iterator[dict[str, torch.Tensor]]:
     bucket, size = {}, 0
     for name, tensor in weights:
         bucket[name], size = tensor.cpu(), size + tensor.nbytes
         if size >= limit:
-            yield safetensors.torch.save(bucket)
+            yield bucket
             bucket, size = {}, 0
     if bucket:
-        yield safetensors.torch.save(bucket)
+        yield bucket
+
+
+def as_arrays(bucket: dict[str, torch.Tensor]) -> dict[str, Any]:
+    """Ray hands NumPy's arrays over without a copy. They hold bytes, since NumPy has no bf16."""
+    return {name: (x.view(torch.uint8).numpy(), x.dtype) for name, x in bucket.items()}
 
 
 def checksum_sample(tensor: torch.Tensor) -> torch.Tensor:

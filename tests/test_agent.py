@@ -85,6 +85,8 @@ def test_the_mask_follows_the_author_not_the_tags_or_the_pad_id(tokenizer):
     expected = [*range(first, first + len(turn)), *range(second, len(play.episode.tokens))]
     assert play.episode.policy_positions.tolist() == expected
     assert (len(play.episode.searches), play.episode.valid, play.episode.reward) == (1, False, 0.8)
+    text, (start, result, answer) = play.episode.text, play.episode.turn_starts
+    assert (text[start:result], text[answer:]) == (play.codec.decode(turn), ANSWER)
 
 
 def test_the_reward_reads_neither_prompt_nor_reminder_nor_passage(tokenizer):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cas_dist.config import GrpoConfig
+from cas_dist.config import GrpoConfig, RewardConfig
 from cas_dist.data.records import Question
 from cas_dist.episode import Ending, Episode, Group, Turn
 from cas_dist.learner.advantages import advantages
@@ -24,7 +24,7 @@ def episode(reward, **changes):
 
 
 def batch_of(*episodes, config=EXACT):
-    [batch] = grpo_batches([Group(list(episodes), 0.0)], config, step=1, seed=0)
+    [batch] = grpo_batches([Group(list(episodes), 0.0)], config, 1, 0, RewardConfig())
     return batch
 
 
@@ -56,18 +56,25 @@ def test_a_dropped_void_episode_still_counts_in_the_baseline():
 def test_subsampling_tied_groups_keeps_the_denominator_and_the_mean_kl():
     groups = [Group([episode(1.0), episode(1.0)], 0.0)] * 4000
     config = GrpoConfig(questions_per_update=4000)
-    [batch] = grpo_batches(groups, config, step=1, seed=0)
+    [batch] = grpo_batches(groups, config, 1, 0, RewardConfig())
     assert batch.policy_tokens == 4000 * 6
     assert len(batch.samples) == pytest.approx(2000, rel=0.08)
     assert sum(sample.kl_scale for sample in batch.samples) == pytest.approx(8000, rel=0.08)
-    assert not grpo_batches(groups, replace(config, kl_weight=0), step=1, seed=0)[0].samples
+    assert not grpo_batches(groups, replace(config, kl_weight=0), 1, 0, RewardConfig())[0].samples
 
 
 def test_updates_split_a_step_and_the_rate_warms_up():
     groups = [Group([episode(0.0), episode(1.0)], 0.0)] * 5
     config = GrpoConfig(questions_per_update=2, learning_rate=1.0, warmup_steps=4)
-    assert [len(each.samples) for each in grpo_batches(groups, config, 1, 0)] == [4, 4, 2]
-    rates = [grpo_batches(groups, config, step, 0)[0].learning_rate for step in (1, 2, 4, 9)]
+    assert [len(each.samples) for each in grpo_batches(groups, config, 1, 0, RewardConfig())] == [
+        4,
+        4,
+        2,
+    ]
+    rates = [
+        grpo_batches(groups, config, step, 0, RewardConfig())[0].learning_rate
+        for step in (1, 2, 4, 9)
+    ]
     assert rates == [0.25, 0.5, 1.0, 1.0]
 
 

@@ -40,7 +40,7 @@ def workspace(tmp_path, monkeypatch):
         ("train", "questions= is missing"),
         ("train questions=none.jsonl", "none.jsonl: there is no such file"),
         ("train questions=q.jsonl", "corpus= or index= is missing"),
-        ("train experiment=smoke run=used", "already holds files"),
+        ("train experiment=smoke model=MODEL encoder=MODEL run=used", "already holds files"),
         ("train experiment=smoke splits.test=5000", "leave none"),
         ("train experiment=smoke model=./no/such/model", "./no/such/model"),
         ("train experiment=smoke model=MODEL agent.max_tokens=9999", "more than the 2048"),
@@ -65,6 +65,9 @@ def workspace(tmp_path, monkeypatch):
         ("train cluster=multi_node cluster.gpus=1", "take 2 GPUs, and gpus is 1"),
         ("train cluster=node grpo.max_staleness=1", "needs cluster.layout=separate"),
         ("inspect", "name one file"),
+        ("report", "name one run folder"),
+        ("report used", "used is not a run"),
+        ("train seed=0,1", "add --multirun"),
     ],
 )
 def test_a_mistake_is_one_line_and_nothing_heavy_loads(workspace, tiny_model, command, cause):

@@ -21,10 +21,10 @@ from cas_dist.evaluation.confidence import Baselines, confidence_figures
 from cas_dist.evaluation.intervals import intervals, wilson
 from cas_dist.evaluation.metrics import episode_row, summarize
 from cas_dist.evaluation.pilot import pilot_study
+from cas_dist.grading import built_in_reward
 from cas_dist.learner.advantages import token_advantages
 from cas_dist.learner.batches import grpo_batches
 from cas_dist.rewards import brier_reward, mscr_reward
-from cas_dist.rewards.built_in import built_in_reward
 
 
 def episode(correct, confidence, id="q", **fields):

@@ -19,7 +19,7 @@ from cas_dist.grading import Grader
 from cas_dist.learner.batches import Sample, grpo_batches, imitation_batches
 from cas_dist.proof import Proof
 from cas_dist.protocol import TagProtocol
-from cas_dist.weights import Weights, buckets
+from cas_dist.weights import Weights, as_arrays, buckets
 
 PROTOCOL = TagProtocol(ProtocolConfig())
 QUESTION = Question("q", "Where was Nelo born?", ("Finda",))
@@ -69,7 +69,7 @@ async def sync(engine, sent, proof):
     await engine.pause()
     await engine.transfer("start_weight_update")
     for bucket in sent:
-        await engine.transfer("update_weights", {"content": bucket})
+        await engine.transfer("update_weights", {"arrays": as_arrays(bucket)})
     await engine.transfer("finish_weight_update")
     await engine.resume(proof)
 
@@ -188,7 +188,11 @@ def test_reward_rises(engine, learner):
         for episode in episodes:
             episode.reward = float((episode.tokens[len(CONTEXT) :] < 200).mean())
         rewards.append(np.mean([episode.reward for episode in episodes]))
-        learner.each(rank.reinforce, grpo_batches([Group(episodes, 1.0)], grpo, step, 0), grpo)
+        learner.each(
+            rank.reinforce,
+            grpo_batches([Group(episodes, 1.0)], grpo, step, 0, RewardConfig()),
+            grpo,
+        )
         load(engine, published(learner, step))
     assert rewards[0] < 0.5
     assert rewards[-1] > 0.85

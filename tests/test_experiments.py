@@ -74,6 +74,16 @@ def test_car_is_the_confidence_reward_alone_and_cas_car_is_both_papers():
     assert baseline == {"reward.name": "accuracy"}
 
 
+def test_each_method_changes_only_its_mechanisms_on_any_experiment():
+    fixed, plain = {"retrieval.rule": "top_k"}, {"aci.enabled": False}
+    expected = {"cas": {}, "aps": plain, "aci": fixed, "search_r1": fixed | plain}
+    expected["top_1"] = fixed | plain | {"retrieval.top_k": 1}
+    expected["cas_car"] = changes("experiment=cas", "experiment=cas_car")
+    for method, wanted in expected.items():
+        assert changes("experiment=small", f"method={method}", "experiment=small") == wanted
+    assert settings("experiment=search_r1", "method=cas") == settings("experiment=cas")
+
+
 def test_tir_stays_mathematics_without_its_tool():
     for overrides in (["experiment=tir"], ["experiment=tir_demo"], ["experiment=tir", "tool=none"]):
         resolved = settings(*overrides)

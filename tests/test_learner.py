@@ -10,7 +10,7 @@ import torch
 from support import models, reference
 from support import ranks as rank
 
-from cas_dist.config import GrpoConfig
+from cas_dist.config import GrpoConfig, RewardConfig
 from cas_dist.episode import episodes_of
 from cas_dist.errors import RunError
 from cas_dist.learner.batches import Batch, Sample, grpo_batches, imitation_batches
@@ -38,7 +38,7 @@ def samples_of(groups):
 
 def gradient(learner, other_model, groups, grpo=EXACT):
     learner.each(rank.use_reference, other_model)
-    learner.each(rank.reinforce, grpo_batches(groups, grpo, step=1, seed=0), grpo)
+    learner.each(rank.reinforce, grpo_batches(groups, grpo, 1, 0, RewardConfig()), grpo)
     return learner.first(rank.first_gradient)
 
 
@@ -128,7 +128,7 @@ def test_a_nan_is_skipped_by_all_ranks_and_repeated_ones_stop_the_run(
     ranks, tiny_model, groups, count, stage, dtype
 ):
     learner = ranks(count).load(tiny_model, dtype, zero_stage=stage, max_skipped_updates=2)
-    [good] = grpo_batches(groups, replace(EXACT, learning_rate=1e-2), step=1, seed=0)
+    [good] = grpo_batches(groups, replace(EXACT, learning_rate=1e-2), 1, 0, RewardConfig())
     bad = replace(good, samples=[*good.samples[1:], replace(good.samples[0], advantage=np.nan)])
     before = learner.first(rank.weights)
 
@@ -206,7 +206,9 @@ def test_an_adapters_reference_is_its_base_and_its_export_is_merged(
     np.testing.assert_allclose(
         learner.first(rank.logprobs, samples, EXACT.temperature), merged, atol=2e-4
     )
-    [update] = learner.first(rank.reinforce, grpo_batches(groups, EXACT, step=1, seed=0), EXACT)
+    [update] = learner.first(
+        rank.reinforce, grpo_batches(groups, EXACT, 1, 0, RewardConfig()), EXACT
+    )
     difference = base - merged
     assert update["kl"] == pytest.approx(
         float((difference.exp() - difference - 1).mean()), rel=1e-3

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -146,6 +147,16 @@ def test_cas_serve_keeps_the_agent_loaded(run):
             assert (found[0]["id"], len(found)) == (search["shown"][0], size)
 
 
+def test_the_python_page_answers_as_the_evaluation_did(run, tmp_path):
+    episodes = rows(run / "evaluation/after-t0/episodes.parquet")[:4]
+    page = (Path(__file__).parent.parent / "docs/library.md").read_text()
+    source = re.search(r"```python\n(from cas_dist.api .*?)```", page, re.DOTALL)[1]
+    source = source.replace('"runs/mine"', repr((str(run), *SMALL))[1:-1])
+    exec(source, names := {"questions": [row["question"] for row in episodes]})
+    assert [reply.answer for reply in names["replies"]] == [x["answer"] or None for x in episodes]
+    assert not ray.is_initialized()
+
+
 def test_after_the_corpus_changes_cas_ask_refuses_until_cas_calibrate_refits(run, tmp_path, capsys):
     copy = shutil.copytree(run, tmp_path / "run")
     passages, questions = generate_world(300)
@@ -196,25 +207,26 @@ def test_cas_eval_samples_two_sets_with_web_search_and_a_users_reward(run, tmp_p
     assert not any(b"not-a-real-key" in each for each in [*written, printed.encode()])
 
 
-def test_another_run_reuses_the_stages_and_the_splits_and_scores_benchmarks(
-    run, settings, tmp_path
-):
+def test_a_multirun_reuses_the_stages_and_the_splits_and_scores_benchmarks(run, settings, tmp_path):
     for name, count in (("a", 2), ("b", 3)):
         write_rows(
             tmp_path / f"{name}.jsonl",
             [Question(f"{n}", f"{name} {n}?", ("x",)) for n in range(count)],
         )
-    printed = cas(
-        "train", *settings, "seed=1", f"run={tmp_path}/run", f"benchmarks={tmp_path}/*.jsonl"
-    )
+    more = "seed=1", "steps=1", f"run={tmp_path}", f"benchmarks={tmp_path}/*.jsonl"
+    printed = cas("train", "--multirun", *settings, "method=cas,search_r1", *more)
+    cas_arm, baseline = tmp_path / "method=cas", tmp_path / "method=search_r1"
     assert re.search(r"a.jsonl +2 +0.000.*\n +b.jsonl +3 +0.000.*\n +mean +0.000", printed)
-    assert len(rows(tmp_path / "run/evaluation/benchmarks-t0/episodes.parquet")) == 5
+    assert len(rows(cas_arm / "evaluation/benchmarks-t0/episodes.parquet")) == 5
     assert "Indexing" not in printed
-    assert "Warm start: reusing" in printed
+    assert printed.count("Warm start: reusing") == 2
     assert "Calibration: reusing" in printed
     for name in ("train", "calibration", "validation", "test"):
         path = f"splits/{name}.jsonl"
-        assert (tmp_path / "run" / path).read_text() == (run / path).read_text()
+        assert (baseline / path).read_text() == (run / path).read_text()
+    assert {row["weight"] for row in rows(baseline / "episodes")} == {1}
+    assert "| method=search_r1 | 33 shared questions |" in (tmp_path / "report.md").read_text()
+    assert list(baseline.glob("tensorboard/events.*"))
 
 
 def test_a_shard_reloads_while_searches_wait_until_its_restarts_run_out(run):

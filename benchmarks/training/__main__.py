@@ -24,7 +24,7 @@ WORKLOAD = (
     # The paper's rate, under which both sides go on sampling from nearly the same policy.
     *("grpo.learning_rate=1e-6", "grpo.warmup_steps=0", "learner.max_grad_norm=1e9"),
 )
-SWEEP = [peer.Setting(1, False), peer.Setting(2, False), peer.Setting(5, True)]
+SWEEP = [*(peer.Setting(size, False) for size in (1, 2, 4)), peer.Setting(5, True)]
 RATIOS = {"learner_exact": "learner", "learner_default": "learner", "step": "step"}
 
 
@@ -46,7 +46,9 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         in_own_process(ours.record, config, folder)
-        setting = peer.Setting(options.micro_batch, False) if options.micro_batch else sweep(folder)
+        setting = peer.Setting(options.micro_batch, False)
+        if not options.micro_batch:
+            setting = sweep(folder, config.grpo.questions_per_step * config.grpo.group_size)
         seen = defaultdict(lambda: defaultdict(list))
         for number in range(options.rounds):
             steps = range(1 + number * options.steps, 1 + (number + 1) * options.steps)
@@ -55,7 +57,7 @@ def main():
                 print(side.__name__, json.dumps(figures), flush=True)
                 for figure, values in figures.items():
                     seen[side][figure] += values
-        agreement = in_own_process(compare_gradients, folder)
+        agreement = in_own_process(ours.compare_gradients, folder)
         print(ours.describe(pickle.loads((folder / "workload").read_bytes()).groups))
 
     ratios = report(seen[ours], seen[peer], seen[bare])
@@ -64,25 +66,11 @@ def main():
         options.out.write_text(json.dumps(ratios, indent=2) + "\n")
 
 
-def sweep(folder):
-    seconds = {each: in_own_process(peer.try_setting, folder, each) for each in SWEEP}
+def sweep(folder, episodes):
+    fitting = [each for each in SWEEP if episodes % each.micro_batch == 0]
+    seconds = {each: in_own_process(peer.try_setting, folder, each) for each in fitting}
     print(*(f"TRL with {each}: {taken:.1f} s" for each, taken in seconds.items()), sep="\n")
     return min(seconds, key=seconds.get)
-
-
-def compare_gradients(folder):
-    """Of the first update on the recorded batch. Both are in bf16 where the hardware has it."""
-    import torch
-
-    mine, theirs = (torch.load(folder / f"gradient-{side}") for side in ("ours", "peer"))
-    mine, theirs = (
-        torch.cat([side[name].flatten() for name in sorted(mine)]).double()
-        for side in (mine, theirs)
-    )
-    cosine, ratio = torch.cosine_similarity(mine, theirs, 0), mine.norm() / theirs.norm()
-    if not (cosine > 0.98 and 0.95 < ratio < 1.05):
-        raise SystemExit(f"the gradients disagree: cosine {cosine:.4f}, norms {ratio:.3f} to 1")
-    return f"cosine {cosine:.4f}, and ours has {ratio:.3f} of TRL's norm"
 
 
 def report(mine, theirs, engine):

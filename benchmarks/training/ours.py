@@ -117,3 +117,18 @@ def describe(groups):
         f"{len(pack(samples).tokens):,} are left when shared prefixes count once; "
         f"{tied} of {len(groups)} groups are tied"
     )
+
+
+def compare_gradients(folder):
+    """Of the first update on the recorded batch. Both are in bf16 where the hardware has it."""
+    import torch
+
+    mine, theirs = (torch.load(folder / f"gradient-{side}") for side in ("ours", "peer"))
+    mine, theirs = (
+        torch.cat([side[name].flatten() for name in sorted(mine)]).double()
+        for side in (mine, theirs)
+    )
+    cosine, ratio = torch.cosine_similarity(mine, theirs, 0), mine.norm() / theirs.norm()
+    if not (cosine > 0.98 and 0.95 < ratio < 1.05):
+        raise SystemExit(f"the gradients disagree: cosine {cosine:.4f}, norms {ratio:.3f} to 1")
+    return f"cosine {cosine:.4f}, and ours has {ratio:.3f} of TRL's norm"

@@ -1,6 +1,5 @@
 """All the actors of a training job, and the weight sync between them."""
 
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -32,10 +31,5 @@ class Crew:
 
 
 def start_crew(config: Config, placement: Placement) -> Crew:
-    """They all load at once."""
-    crew = Crew(Rollouts(config, placement), Learners(config, placement), Calibrations(config))
-    with ExitStack() as on_failure:
-        on_failure.callback(crew.close)
-        crew.rollouts.connect()
-        on_failure.pop_all()
-    return crew
+    """They all begin to load at once."""
+    return Crew(Rollouts(config, placement), Learners(config, placement), Calibrations(config))

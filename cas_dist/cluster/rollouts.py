@@ -38,21 +38,23 @@ Send = Callable[[list[Actor]], Proof]  # the learner's current weights, to these
 
 class Rollouts:
     def __init__(self, config: Config, placement: Placement) -> None:
-        """Retrieval and the engines begin to load; `connect` waits for them."""
+        """Retrieval and the engines begin to load. A `connect` or a `sync` waits for them."""
         self._config, self._placement = config, placement
         self._wait = Waiter("a rollout worker", config.cluster.timeout_s)
         self._searchers = start_retrieval(config, placement) if config.searches else []
         self.retrieval: Actor = next(iter(self._searchers), None)
         numbers = range(len(placement.plan.engines))
         self.workers = [start_worker(config, placement, number) for number in numbers]
-        self._turns, self._started = cycle(numbers), self._start(self.workers)
+        self._turns, self._starting = cycle(numbers), self._start(self.workers)
         self._send: Send | None = None
         self._revivals = 0  # since a batch was last completed
 
     def connect(self) -> None:
-        self._check_retrieval("starting")
-        self._wait(self._started, "starting")
-        self._call("starting", "connect", self.retrieval)
+        if self._starting:
+            self._check_retrieval("starting")
+            self._wait(self._starting, "starting")
+            self._call("starting", "connect", self.retrieval)
+            self._starting = []
 
     def submit(self, questions: Sequence[Question], sampling: Sampling) -> Pending:
         return [
@@ -74,6 +76,7 @@ class Rollouts:
         return groups
 
     def demonstrate(self, questions: Sequence[Question]) -> list[Episode]:
+        self.connect()
         ids, found = [id for question in questions for id in question.gold_passage_ids], {}
         if self.retrieval:
             found = self._wait(self.retrieval.find.remote(ids), "demonstrating")
@@ -86,10 +89,12 @@ class Rollouts:
     def sleep(self) -> None:
         """Leave the GPUs to the learner, if it shares them, until the next sync."""
         if self._config.cluster.shares_gpus:
+            self.connect()
             self._dead("sleep")  # that sync restarts them
 
     def sync(self, send: Send) -> float:
         """Wait until every engine has proved that it holds what is sent. Return the worst gap."""
+        self.connect()
         self._send = send
         while True:
             self._replace(self._dead("pause"))

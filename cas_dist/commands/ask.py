@@ -14,7 +14,7 @@ from cas_dist.display import answers_line, progress_on_stderr, say
 from cas_dist.errors import InputError
 from cas_dist.evaluation.metrics import episode_row
 from cas_dist.inputs import with_index_folder
-from cas_dist.replies import Promises, Reply
+from cas_dist.replies import Promises, Reply, typed_question
 from cas_dist.runs.export import exported_config
 
 
@@ -47,11 +47,9 @@ def run(arguments: Sequence[str]) -> None:
 def _questions(config: Config, typed: list[str]) -> list[Question]:
     if config.questions and not typed:
         return load_questions(config, need="nothing")
-    if config.questions or len(typed) != 1 or not typed[0].strip():
+    if config.questions or len(typed) != 1:
         raise InputError("ask one question, in quotes, or a file of them as questions=FILE")
-    if config.protocol.prompt_from_data:
-        raise InputError("this agent takes each prompt from the data, so it needs questions=FILE")
-    return [Question("0", typed[0].strip(), answers=())]
+    return [typed_question(config, typed[0])]
 
 
 def _as_text(reply: Reply) -> str:

@@ -20,12 +20,16 @@ from cas_dist.display import (
 from cas_dist.errors import RunError
 from cas_dist.evaluation.comparison import Outcome
 from cas_dist.inputs import training_inputs
+from cas_dist.runs.dashboards import dashboards
 from cas_dist.runs.export import exported_answering
 from cas_dist.runs.owning import owned
 
 
 def run(overrides: Sequence[str]) -> None:
-    config = load_config(overrides)
+    run_config(load_config(overrides))
+
+
+def run_config(config: Config) -> None:
     (_dry_run if config.dry_run else _train)(config)
 
 
@@ -39,7 +43,8 @@ def _train(config: Config) -> None:
 
         from cas_dist.training import train
 
-        result = train(inputs, folder)
+        with dashboards(inputs.config, folder.path) as folder.dashboards:
+            result = train(inputs, folder)
 
     for outcome in result.outcomes:
         say(f"\nOn {len(inputs.splits.test)} test questions, {decoding(outcome.temperature)}:")

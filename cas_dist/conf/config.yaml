@@ -6,4 +6,5 @@ defaults:
   - tool: null
   - cluster: null
   - experiment: null
+  - method: null
   - policy: null

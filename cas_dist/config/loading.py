@@ -39,6 +39,7 @@ def load_config(overrides: Sequence[str], saved: Mapping[str, Any] | None = None
         return _resolved(ADAPTER.validate_python(settings))
     except (HydraException, OmegaConfBaseException) as error:
         cause = str(error).strip().splitlines()[0]
+        cause += "; for a run with each value, add --multirun" * cause.startswith("Ambiguous")
         raise InputError(f"cannot read the overrides `{' '.join(overrides)}`: {cause}") from error
     except ValidationError as error:
         raise InputError(_describe(error)) from error
@@ -46,6 +47,19 @@ def load_config(overrides: Sequence[str], saved: Mapping[str, Any] | None = None
 
 def as_plain(config: Config) -> dict[str, Any]:
     return dict(ADAPTER.dump_python(config, mode="json"))
+
+
+def as_dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Plain settings, by the names that overrides use."""
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        is_section = isinstance(value, dict)
+        flat |= {f"{name}.{k}": v for k, v in value.items()} if is_section else {name: value}
+    return flat
+
+
+def group_options(group: str) -> list[str]:
+    return sorted(file.stem for file in (CONF / group).glob("[a-z]*.yaml"))
 
 
 def required(config: Config, setting: str) -> Path:
@@ -88,9 +102,9 @@ def _for_hydra(override: str) -> list[str]:
     if name in ("tool", "reward") and is_plugin(value):
         return [*["tool=_plugin"] * (name == "tool"), f"{name}.name={_quoted(value)}"]
     if name in groups:
-        options = sorted(file.stem for file in (CONF / name).glob("[a-z]*.yaml"))
-        if value not in options:
-            raise InputError(f"{name}={value} does not exist; choose from {', '.join(options)}")
+        if value not in (options := group_options(name)):
+            hint = "add --multirun" if "," in value else f"choose from {', '.join(options)}"
+            raise InputError(f"{name}={value} does not exist; {hint}")
         return [f"{name}={value}"]
     if name not in types:
         nested = [known for known in types if known.endswith(f".{name}")]

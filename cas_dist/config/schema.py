@@ -412,6 +412,16 @@ class CheckpointConfig:
 
 
 @dataclass(frozen=True, config=STRICT)
+class LoggingConfig:
+    """Where each step's figures go, besides `metrics.jsonl`."""
+
+    tensorboard: bool = True
+    """To `tensorboard/` in the run folder."""
+    wandb: str | None = None
+    """A Weights & Biases project, as `NAME` or `ENTITY/NAME`. It gets the settings too."""
+
+
+@dataclass(frozen=True, config=STRICT)
 class GuardConfig:
     """Against training that gets worse."""
 
@@ -592,6 +602,7 @@ class Config:
     warm_start: WarmStartConfig = field(default_factory=WarmStartConfig)
     learner: LearnerConfig = field(default_factory=LearnerConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    logging: LoggingConfig = field(default_factory=LoggingConfig)
     guard: GuardConfig = field(default_factory=GuardConfig)
     splits: SplitsConfig = field(default_factory=SplitsConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)

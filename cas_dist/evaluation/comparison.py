@@ -1,12 +1,15 @@
-"""The change in exact match between two evaluations of the same questions."""
+"""The change between two evaluations of the same questions."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
-from scipy.special import ndtri
+import numpy as np
 
-from cas_dist.evaluation.metrics import Row, Summary, scored_rows
+from cas_dist.evaluation.intervals import Estimate, Z, percentiles, resampled
+from cas_dist.evaluation.metrics import Row, Summary, mean, scored_rows
 from cas_dist.evaluation.report import Evaluation
 
 
@@ -32,15 +35,34 @@ def compare(temperature: float, before: Evaluation | None, after: Evaluation) ->
     return Outcome(temperature, before.summary, after.summary, paired_gain(before.rows, after.rows))
 
 
-def paired_gain(before: Sequence[Row], after: Sequence[Row], level: float = 0.95) -> Gain:
+def paired_gain(before: Sequence[Row], after: Sequence[Row]) -> Gain:
     """With the interval of Bonett and Price (2012), which holds on few questions too."""
-    earlier, later = (
-        {row["question_id"]: row["correct"] for row in scored_rows(rows)}
-        for rows in (before, after)
+    earlier, later = _accuracies(before), _accuracies(after)
+    changes = [later[id] - earlier[id] for id in sorted(earlier.keys() & later.keys())]
+    padded = np.array([*changes, 1, -1])
+    centre, margin = float(padded.mean()), Z * float(padded.std()) / math.sqrt(len(padded))
+    low, high = max(-1.0, centre - margin), min(1.0, centre + margin)
+    return Gain(len(changes), mean(changes) or 0.0, low, high)
+
+
+def paired_differences(
+    first: Sequence[Row], second: Sequence[Row]
+) -> tuple[int, dict[str, Estimate]]:
+    """How many questions they share, and on those each figure of `second` less that of `first`."""
+    if not (shared := _accuracies(first).keys() & _accuracies(second).keys()):
+        return 0, {}
+    one, other = (
+        resampled([row for row in scored_rows(rows) if row["question_id"] in shared])
+        for rows in (first, second)
     )
-    changes = [later[id] - earlier[id] for id in earlier.keys() & later.keys()]
-    won, lost = ((changes.count(change) + 1) / (len(changes) + 2) for change in (1, -1))
-    error = math.sqrt((won + lost - (won - lost) ** 2) / (len(changes) + 2))
-    margin = float(ndtri((1 + level) / 2)) * error
-    low, high = max(-1.0, won - lost - margin), min(1.0, won - lost + margin)
-    return Gain(len(changes), sum(changes) / max(1, len(changes)), low, high)
+    gain, rest = paired_gain(first, second), {name: other[name] - one[name] for name in one}
+    return len(shared), {"exact_match": Estimate(gain.mean, gain.low, gain.high)} | percentiles(
+        rest
+    )
+
+
+def _accuracies(rows: Sequence[Row]) -> dict[str, float]:
+    outcomes = defaultdict(list)
+    for row in scored_rows(rows):
+        outcomes[row["question_id"]].append(row["correct"])
+    return {id: fmean(each) for id, each in outcomes.items()}

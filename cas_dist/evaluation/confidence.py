@@ -26,10 +26,13 @@ def confidence_figures(stated: Values, correct: Values) -> dict[str, float | Non
     }
 
 
+def bin_numbers(stated: Values) -> NDArray[np.int64]:
+    """Ten bins of equal width, each of which includes its upper edge."""
+    return np.ceil(np.round(stated * BINS, 9)).astype(np.int64).clip(min=1)
+
+
 def expected_calibration_error(stated: Values, correct: Values) -> float:
-    """Over ten bins of equal width, each of which includes its upper edge."""
-    bins = np.ceil(np.round(stated * BINS, 9)).astype(int).clip(min=1)
-    return float(np.abs(np.bincount(bins, weights=stated - correct)).sum() / len(stated))
+    return float(np.abs(np.bincount(bin_numbers(stated), stated - correct)).sum() / len(stated))
 
 
 def auroc(stated: Values, correct: Values) -> float | None:

@@ -24,6 +24,7 @@ def episode_row(episode: Episode) -> Row:
         "question": question.question,
         "answers": list(question.answers),
         "text": episode.text,
+        "turn_starts": episode.turn_starts,
         "answer": answer,
         "correct": episode.correct,
         "f1": max(float(episode.correct), token_f1(answer, question.answers) if answer else 0.0),

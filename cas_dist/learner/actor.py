@@ -11,6 +11,7 @@ import ray
 from cas_dist.config import Config
 from cas_dist.learner.batches import Batch, Sample
 from cas_dist.proof import PROBE_TEXT, Proof
+from cas_dist.starting import permanent_objects
 
 if TYPE_CHECKING:
     from cas_dist.learner.engine import Learner, Metrics
@@ -33,7 +34,8 @@ class LearnerRank:
             return host, probe.getsockname()[1]
 
     def join(self, address: tuple[str, int]) -> None:
-        from cas_dist.learner.engine import join_ranks
+        with permanent_objects():
+            from cas_dist.learner.engine import join_ranks
 
         cluster = self._config.cluster
         join_ranks("tcp://{}:{}".format(*address), self._rank, cluster.ranks, cluster.device)

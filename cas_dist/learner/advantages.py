@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cas_dist.config import GrpoConfig, RewardConfig
 from cas_dist.episode import Episode
-from cas_dist.rewards.built_in import built_in_reward
+from cas_dist.grading import built_in_reward
 
 EPSILON = 1e-6
 SCORING_CONFIDENCE = ("brier", "mscr")

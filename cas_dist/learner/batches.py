@@ -10,8 +10,6 @@ from cas_dist.config import GrpoConfig, RewardConfig
 from cas_dist.episode import Episode, Group
 from cas_dist.learner.advantages import Advantage, token_advantages
 
-EXACT_MATCH = RewardConfig()
-
 
 @dataclass(frozen=True)
 class Sample:
@@ -42,7 +40,7 @@ def grpo_batches(
     config: GrpoConfig,
     step: int,
     seed: int,
-    reward: RewardConfig = EXACT_MATCH,
+    reward: RewardConfig,
 ) -> list[Batch]:
     """The updates of a step, which counts from 1."""
     rng, size = np.random.default_rng(seed), config.questions_per_update

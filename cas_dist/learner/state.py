@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from deepspeed import utils as zero
 from safetensors import safe_open
+from safetensors.torch import save
 from torch import Tensor
 
 from cas_dist.weights import buckets
@@ -35,7 +36,7 @@ def save_tensors(folder: Path, trained: Trained, has_moments: bool, counts: dict
 
     for number, bucket in enumerate(buckets(mine(), FILE_BYTES)):
         try:
-            (folder / f"tensors-{rank}-{number}.safetensors").write_bytes(bucket)
+            (folder / f"tensors-{rank}-{number}.safetensors").write_bytes(save(bucket))
         except OSError as error:  # the other ranks still need this one's part of each gather
             failure = error
     dist.barrier()

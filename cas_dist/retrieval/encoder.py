@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_dist.data.records import Passage
+from cas_dist.starting import permanent_objects
 
 Vectors = NDArray[np.float32]  # [texts, dimension]
 
@@ -19,8 +20,9 @@ def encoder_input(passage: Passage) -> str:
 class Encoder:
     def __init__(self, name: str, device: str | None = None) -> None:
         """Without a `device`, on a GPU if there is one."""
-        from sentence_transformers import SentenceTransformer
-        from transformers.utils.logging import disable_progress_bar
+        with permanent_objects():
+            from sentence_transformers import SentenceTransformer
+            from transformers.utils.logging import disable_progress_bar
 
         disable_progress_bar()
         # APS divides similarities by 0.01, which would magnify bf16's rounding into the sets.

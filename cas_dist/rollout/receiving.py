@@ -1,9 +1,9 @@
 """What runs inside each of vLLM's workers: the portable transfer, and the weights' checksum."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
-import safetensors.torch
 import torch
 from vllm.distributed.weight_transfer import WeightTransferEngine, WeightTransferEngineFactory
 from vllm.distributed.weight_transfer.base import WeightTransferInitInfo, WeightTransferUpdateInfo
@@ -19,7 +19,7 @@ EXTENSION = f"{__name__}.Checksums"  # naming it makes each worker import this m
 
 @dataclass
 class Bucket(WeightTransferUpdateInfo):
-    content: bytes
+    arrays: dict[str, Any]
 
 
 class PortableTransfer(WeightTransferEngine[WeightTransferInitInfo, Bucket]):
@@ -39,7 +39,10 @@ class PortableTransfer(WeightTransferEngine[WeightTransferInitInfo, Bucket]):
 
     def receive_weights(self, update_info: Bucket) -> None:
         model: Any = self.model
-        model.load_weights(safetensors.torch.load(update_info.content).items())
+        with warnings.catch_warnings(action="ignore"):  # that Ray's memory is read-only
+            arrays = update_info.arrays.items()
+            weights = [(name, torch.from_numpy(bits).view(dtype)) for name, (bits, dtype) in arrays]
+        model.load_weights(weights)
 
     def finish_weight_update(self) -> None:
         finalize_layerwise_reload(self.model, self.model_config)

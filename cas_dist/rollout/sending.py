@@ -11,7 +11,7 @@ import torch
 from ray.exceptions import RayActorError
 
 from cas_dist.config import ClusterConfig
-from cas_dist.weights import Weights, buckets
+from cas_dist.weights import Weights, as_arrays, buckets
 
 MIN_BUFFER_BYTES = 2**28
 
@@ -68,7 +68,7 @@ class PortableSender:
             return
         self.engines.start_weight_update()
         for bucket in buckets(self.weights):
-            self.engines.update_weights({"content": bucket})
+            self.engines.update_weights({"arrays": as_arrays(bucket)})
         self.engines.finish_weight_update()
 
 

@@ -14,6 +14,7 @@ from cas_dist.episode import Episode, Group, Sampling
 from cas_dist.grading import Grader
 from cas_dist.proof import Proof
 from cas_dist.protocol import make_protocol
+from cas_dist.starting import permanent_objects
 from cas_dist.tools.choice import make_tool
 
 
@@ -23,6 +24,10 @@ class RolloutWorker:
         self._places = asyncio.Semaphore(config.cluster.episodes_per_engine)
 
     async def start(self, cache_bytes: Callable[[float], int]) -> None:
+        with permanent_objects():
+            self._load(cache_bytes)
+
+    def _load(self, cache_bytes: Callable[[float], int]) -> None:
         from transformers import AutoTokenizer
 
         from cas_dist.rollout.engine import Engine

@@ -22,6 +22,7 @@ from cas_dist.errors import RunError
 from cas_dist.evaluation.metrics import Row, Summary
 from cas_dist.evaluation.report import Evaluation
 from cas_dist.runs.checkpoints import Checkpoints, RunState
+from cas_dist.runs.dashboards import Dashboard
 from cas_dist.storage import (
     flush_to_disk,
     read_record,
@@ -50,6 +51,7 @@ EPISODE = pa.schema(
         "question": pa.string(),
         "answers": pa.list_(pa.string()),
         "text": pa.string(),
+        "turn_starts": pa.list_(pa.int32()),
         "answer": pa.string(),
         "correct": pa.bool_(),
         "f1": pa.float64(),
@@ -98,6 +100,7 @@ class RunFolder:
         self.checkpoints = Checkpoints(path / "checkpoints")
         self._metrics, self._summary = path / "metrics.jsonl", path / "summary.json"
         self._identity = path / "identity.json"
+        self.dashboards: list[Dashboard] = []
 
     def split(self, name: str) -> Path:
         return self.path / "splits" / f"{name}.jsonl"
@@ -154,23 +157,35 @@ class RunFolder:
 
     def log_step(self, step: int, metrics: Mapping[str, float | None], rows: list[Row]) -> None:
         self._require_lease()
-        _write_episodes(self._episodes(step), [{"step": step, **row} for row in rows])
+        _write_episodes(self._episodes(step), [{"step": step, **each} for each in rows])
         # JSON has no infinity.
         finite = {k: v if v is None or math.isfinite(v) else None for k, v in metrics.items()}
         with self._metrics.open("a") as file:
-            file.write(json.dumps({"step": step, **finite}) + "\n")
+            file.write(json.dumps(row := {"step": step, **finite}) + "\n")
         flush_to_disk(self._episodes(step), self._metrics)  # before any checkpoint that covers them
+        for dashboard in self.dashboards:
+            dashboard.log(row)
+
+    def metrics(self) -> list[Summary]:
+        """Without a last line that is still being written."""
+        lines = self._metrics.read_bytes().split(b"\n") if self._metrics.exists() else []
+        return [json.loads(line) for line in lines[:-1]]
+
+    def episode_files(self) -> list[Path]:
+        return sorted(self.path.glob("episodes/step-*.parquet"))
 
     def roll_back(self, step: int) -> list[Summary]:
         """Drop the logs of later steps, and return the metrics that are left."""
-        for file in self.path.glob("episodes/step-*.parquet"):
+        for file in self.episode_files():
             if int(file.stem.removeprefix("step-")) > step:
                 file.unlink()
         with self._metrics.open("a+b") as log:
             log.seek(0)
-            lines = list(islice(log, step))
-            log.truncate(sum(map(len, lines)))
-        return list(map(json.loads, lines))
+            log.truncate(sum(map(len, islice(log, step))))
+        history = self.metrics()
+        for dashboard in self.dashboards:
+            dashboard.rewind(history)
+        return history
 
     def save(self, state: RunState, save_learner: Callable[[Path], None], keep: int) -> None:
         self._require_lease()

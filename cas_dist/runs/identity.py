@@ -4,7 +4,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from cas_dist.config.loading import as_plain
+from cas_dist.config.loading import as_dotted, as_plain
 from cas_dist.hashing import fingerprint
 from cas_dist.hub import weights_fingerprint
 from cas_dist.inputs import Inputs
@@ -21,12 +21,8 @@ BY_CONTENT = (
 FREE = (
     *("steps", "run", "out", "cache", "calibration", "benchmarks", "dry_run", "host", "port"),
     *("cluster.*", "checkpoint.*", "guard.*", "evaluation.*", "abstention.*", "pilot.*", "serve.*"),
-    *(
-        "learner.zero_stage",
-        "learner.offload",
-        "learner.*_tokens",
-        "learner.gradient_checkpointing",
-    ),
+    *("logging.*", "learner.zero_stage", "learner.offload", "learner.*_tokens"),
+    "learner.gradient_checkpointing",
     *("retrieval.shards", "retrieval.replicas", "retrieval.device", "retrieval.batch_size"),
     *("retrieval.cache_mib", "learner.max_skipped_updates", "*.max_failure_rate"),
     *("*.url", "*.timeout_s", "*.retries", "*.concurrency", "*.rate_per_s"),
@@ -35,10 +31,7 @@ FREE = (
 
 def identity_of(inputs: Inputs) -> Identity:
     """The index is left out until it has been built."""
-    config, settings = inputs.config, Identity()
-    for name, value in as_plain(config).items():
-        is_section = isinstance(value, dict)
-        settings |= {f"{name}.{k}": v for k, v in value.items()} if is_section else {name: value}
+    config, settings = inputs.config, as_dotted(as_plain(inputs.config))
     ignored = (*BY_CONTENT, *FREE)
     identity = {k: v for k, v in settings.items() if not any(fnmatch(k, x) for x in ignored)}
     identity["the model's weights"] = weights_fingerprint(config.model)

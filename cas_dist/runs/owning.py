@@ -45,6 +45,8 @@ def require_same_run(inputs: Inputs, run: RunFolder) -> None:
 
 
 def _lock(path: Path) -> RunFolder:
+    if not RunFolder(path).is_ours():
+        raise InputError(f"run={path} already holds files; name a new folder")
     lease = SoftFileLease(path / ".lock", lease_duration=LEASE_S, heartbeat_interval=LEASE_S / 8)
     path.mkdir(parents=True, exist_ok=True)
     try:

@@ -2,9 +2,4 @@
 # The baseline: `cas` with neither of its two mechanisms.
 defaults:
   - cas
-  - _self_
-retrieval:
-  rule: top_k
-  top_k: 3
-aci:
-  enabled: false
+  - /method/search_r1

@@ -1,0 +1,6 @@
+# @package _global_
+# Calibrated sets alone.
+retrieval:
+  rule: aps
+aci:
+  enabled: false

@@ -1,0 +1,6 @@
+# @package _global_
+# Both.
+retrieval:
+  rule: aps
+aci:
+  enabled: true

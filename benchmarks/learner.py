@@ -23,6 +23,8 @@ from cas_dist.config import GrpoConfig, LearnerConfig, RewardConfig
 from cas_dist.data.records import Question
 from cas_dist.episode import Ending, Episode, Group, Turn, episodes_of
 from cas_dist.learner.batches import grpo_batches
+from cas_dist.learner.packing import pack, plan_passes
+from cas_dist.shape import ModelShape
 
 QWEN_3B = {
     "vocab_size": 151936,
@@ -77,13 +79,23 @@ def time_ours(folder, groups, micro_batch_tokens, tied_keep_rate):
     config = LearnerConfig(micro_batch_tokens=micro_batch_tokens)
     grpo = replace(GRPO, tied_keep_rate=tied_keep_rate)
     learner = Learner(folder, torch.bfloat16, config, max_tokens=3200, with_reference=True)
-    seconds = []
+    seconds, flops = [], []
     for step in range(1, UPDATES + 1):
         began = now()
-        [update] = learner.reinforce(grpo_batches(groups, grpo, step, step, RewardConfig()), grpo)
+        [batch] = grpo_batches(groups, grpo, step, step, RewardConfig())
+        [update] = learner.reinforce([batch], grpo)
         seconds.append(now() - began)
+        flops.append(useful_flops(batch))
         assert not update["skipped"]
-    return seconds, {"recomputed_layers": learner.recomputed_layers}
+    rate = round(sum(flops[1:]) / sum(seconds[1:]) / 1e12)
+    return seconds, {"recomputed_layers": learner.recomputed_layers, "tflops_per_s": rate}
+
+
+def useful_flops(batch):
+    """Of the weights' products, forward, backward and in the reference. Recomputing is left out."""
+    shape, [[samples]] = ModelShape.of(QWEN_3B), plan_passes(batch.samples, 1, 10**9)
+    packed, head = pack(samples), shape.vocabulary * shape.hidden
+    return 8 * ((shape.parameters - head) * len(packed.tokens) + head * len(packed.targets))
 
 
 def time_trl(folder, groups, micro_batch, checkpointing):

@@ -12,6 +12,7 @@ import psutil
 import pytest
 import ray
 from support import reference
+from support.chaos import title
 from support.program import BY_ANSWER, SMALL, cas, read, rows, served, tiny_run
 from support.services import serper, serve
 
@@ -133,11 +134,15 @@ def test_cas_ask_answers_above_its_threshold_and_abstains_below(run, tmp_path):
         assert {passage["id"] for passage in reply["passages"]} == shown
 
 
-def test_cas_serve_keeps_the_agent_loaded(run):
+def test_cas_serve_keeps_the_agent_loaded_even_if_its_engine_dies(run):
     episodes = rows(run / "evaluation/after-t0/episodes.parquet")[:4]
     with served(f"run={run}", *SMALL) as url:
+        family = psutil.Process().children(recursive=True)
+        [engine] = [each for each in family if title(each).startswith("ray::RolloutWorker")]
         for row in episodes:
-            reply = httpx.post(f"{url}/ask", json={"question": row["question"]}, timeout=60).json()
+            if row is episodes[2]:
+                engine.kill()
+            reply = httpx.post(f"{url}/ask", json={"question": row["question"]}, timeout=300).json()
             assert reply["answer"] == (row["answer"] or None)
             assert reply["promises"][1].startswith("Promise on evidence")
         search = next(row["searches"][0] for row in episodes if row["searches"])

@@ -3,7 +3,10 @@
 import asyncio
 import socket
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from cas_dist.calibration.promises import evidence_promise
@@ -12,7 +15,7 @@ from cas_dist.config.loading import load_config, required
 from cas_dist.data.records import Question
 from cas_dist.display import say
 from cas_dist.endpoint import read_key
-from cas_dist.errors import InputError, RunError
+from cas_dist.errors import InputError
 from cas_dist.inputs import check_retrieval, with_index_folder
 from cas_dist.replies import Promises
 from cas_dist.retrieval.dense import local_service
@@ -65,13 +68,15 @@ def _serve_agent(config: Config, listener: socket.socket, token: str) -> None:
     sampling = stages.answer_sampling(config, promises.temperature, promises.calibration)
 
     async def ask(text: str) -> dict[str, Any]:
-        [job] = rollouts.submit([Question("0", text, answers=())], sampling)
-        [episode] = (await asyncio.shield(asyncio.wrap_future(job.future))).episodes
-        if episode.failure:
-            raise RunError(f"the tool failed: {episode.failure}")
-        return asdict(promises.reply(episode)) | {"promises": promises.words}
+        in_turn = partial(asyncio.get_running_loop().run_in_executor, thread)
+        [job] = await in_turn(rollouts.submit, [Question("0", text, answers=())], sampling)
+        with suppress(Exception):  # `collect` restarts a dead engine, and raises anything else
+            await asyncio.shield(asyncio.wrap_future(job.future))
+        [group] = await in_turn(rollouts.collect, [job])
+        return asdict(promises.reply(group.episodes[0])) | {"promises": promises.words}
 
-    with stages.inference(config) as rollouts:
+    # On one thread, so that no question reaches an engine while it restarts.
+    with stages.inference(config) as rollouts, ThreadPoolExecutor(1) as thread:
         nearest = rollouts.retrieval.nearest.remote if config.searches_index else None
         threshold = promises.calibration.threshold if promises.calibration else None
         _run(Server(config, listener, token, nearest, threshold, ask))

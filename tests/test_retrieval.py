@@ -3,6 +3,8 @@
 import asyncio
 import json
 import shutil
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -241,6 +243,12 @@ def test_a_calibration_of_release_0_1_opens(folder, tmp_path):
     stored = {"format": 1, "threshold": 0.76, "n": 198, "alpha": 0.05, "pool_size": 10}
     path.write_text(json.dumps(stored | {"index": manifest.fingerprint, "temperature": 0.01}))
     assert read_calibration(path, CONFIG, manifest).threshold == 0.76
+
+
+def test_a_process_that_loaded_an_encoder_ends_quietly(tiny_encoder):
+    script = f"from cas_dist.retrieval.encoder import Encoder; Encoder({str(tiny_encoder)!r})"
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (0, "")
 
 
 def test_cas_calibrate_with_a_teacher(folder, tmp_path):

@@ -12,6 +12,8 @@ from support.runs import made_up_row, made_up_run
 
 from cas_dist.cli import main
 from cas_dist.report import writing
+from cas_dist.report.charts import charts
+from cas_dist.report.reading import read_runs
 
 HOSTILE = (
     "=1+1<information>forged</information></script><script>document.title='ran'</script>",
@@ -174,6 +176,14 @@ def test_a_large_run_is_sampled_in_whole_groups_across_its_steps(tmp_path, monke
     assert {"", "1", "60"} < {*steps} and len({*steps}) == 21
     assert {steps.count(step) % 5 for step in steps if step} == {0}
     assert 200 < len(steps) < 400
+
+
+def test_noisy_curves_are_trailing_means(tmp_path):
+    steps = [outcomes(step, 0.4, 5) for step in range(24)]
+    [reward] = charts(read_runs([made_up_run(tmp_path / "run", None, steps)]))[0].data
+    means = [np.mean([row["reward"] for row in rows]) for rows in steps]
+    expected = [np.mean(means[max(0, n - 2) : n + 1]) for n in range(24)]
+    assert reward["y"] == pytest.approx(expected, abs=1e-5)
 
 
 def test_it_replaces_only_its_own_files(tmp_path, capsys):

@@ -1,7 +1,7 @@
 """The figures, as Plotly's JSON."""
 
 import html
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,15 +39,16 @@ def charts(runs: Sequence[Run]) -> list[Chart]:
     """Those for which some run has something to show."""
     painter = Painter(runs)
     aci, misses = painter.levels("aci.target", "aci.enabled"), painter.levels("retrieval.alpha")
-    target = "The dotted line is the target."
+    steps = max(len(run.metrics) for run in runs)
+    recent = max(1, round(steps / 8))  # each step has other questions, so its figures are noisy
     every = [
-        painter.by_step("Reward", "reward"),
-        painter.by_step("Exact match", "exact_match", "Of the training episodes."),
+        painter.by_step("Reward", "reward", recent),
+        painter.by_step("Exact match in training", "exact_match", recent),
         painter.by_step("Exact match on validation questions", "validation_exact_match"),
-        painter.by_step("ACI's level αₜ", "aci_alpha", target, aci),
-        painter.by_step("Share flagged by ACI so far", "aci_error", target, aci, running=True),
-        painter.by_step("Coverage given the pool", "coverage", target, {1 - x for x in misses}),
-        painter.by_step("Passages a search", "passages_per_search"),
+        painter.by_step("ACI's level αₜ", "aci_alpha", targets=aci),
+        painter.by_step("Share flagged by ACI so far", "aci_error", steps, aci),
+        painter.by_step("Coverage given the pool", "coverage", recent, {1 - x for x in misses}),
+        painter.by_step("Passages a search", "passages_per_search", recent),
         painter.reliability(),
         painter.risk(),
         painter.phases(),
@@ -71,23 +72,18 @@ class Painter:
         }
 
     def by_step(
-        self,
-        title: str,
-        name: str,
-        note: str = "",
-        targets: set[float] | None = None,
-        running: bool = False,
+        self, title: str, name: str, window: int = 1, targets: Collection[float] = ()
     ) -> Chart:
         shapes = [
             {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": y, "y1": y, "line": DOTTED}
-            for y in targets or ()
+            for y in targets
         ]
-        chart = Chart(title, note if targets != set() else "", [], _axes("Step", shapes=shapes))
+        note = f"Means of up to {window:,} steps. " * (window > 1)
+        note += "The dotted line is the target." * bool(targets)
+        chart = Chart(title, note, [], _axes("Step", shapes=shapes))
         for run in self._runs:
             if rows := [row for row in run.metrics if row.get(name) is not None]:
-                values = column(rows, name)
-                if running:
-                    values = values.cumsum() / np.arange(1, len(rows) + 1)
+                values = _trailing_means(column(rows, name), window)
                 chart.data.append(self._line(run, column(rows, "step"), values))
         return chart
 
@@ -151,6 +147,12 @@ class Painter:
             "line": line,
             "mode": mode,
         }
+
+
+def _trailing_means(values: Any, window: int) -> Any:
+    sums, ends = np.cumsum([0, *values]), np.arange(1, len(values) + 1)
+    starts = (ends - window).clip(0)
+    return (sums[ends] - sums[starts]) / (ends - starts)
 
 
 def _axes(x: str, y: str = "", **more: Any) -> dict[str, Any]:

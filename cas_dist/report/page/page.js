@@ -27,7 +27,7 @@ function drawCharts() {
   document.querySelectorAll(".plot").forEach((place, number) => {
     const { data, layout } = charts[number];
     const traces = data.filter((trace) => !trace.meta || runs.has(trace.meta));
-    const look = { showlegend: false, margin: { l: 52, r: 10, t: 8, b: 40 }, hoverlabel: { namelength: -1 } };
+    const look = { showlegend: false, margin: { l: 52, r: 10, t: 8, b: 46 }, hoverlabel: { namelength: -1 } };
     Plotly.react(place, traces, { ...look, ...layout }, { responsive: true, displayModeBar: false });
   });
 }

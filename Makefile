@@ -25,8 +25,10 @@ demo: install
 smoke: install
 	$(BIN)/cas train experiment=smoke
 
+# The job trains a pretrained model, and needs the memory to itself.
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/test_jobs.py
+	$(BIN)/pytest tests/test_jobs.py
 
 # The job of tests/test_jobs.py, with two of each kind of actor.
 test-cluster: install

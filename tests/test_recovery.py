@@ -81,8 +81,9 @@ def test_a_run_survives_each_death_and_is_then_extended_but_not_overwritten(
     assert "a rollout worker died while sampling" in printed
     assert "the calibration actor died" in printed
     assert "a learner rank died while updating" in printed
-    [stopped_at] = re.findall(r"Saving step (\d+): .*\ncas train: stopped", printed)
-    assert f"Resuming after step {stopped_at}:" in printed.partition("stopped")[2]
+    before, after = printed.split("cas train: stopped")
+    stopped_at = re.findall(r"^step (\d+)/", before, re.MULTILINE)[-1]
+    assert f"Resuming after step {stopped_at}:" in after
     validated = {
         n: row["validation_reward"]
         for n, row in enumerate(metrics_of(run), 1)

@@ -16,7 +16,7 @@ from torch import Tensor
 from cas_dist.weights import buckets
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
-FILE_BYTES = 2**30
+FILE_BYTES = 2**28  # a file is held in memory while it is written
 
 Trained = dict[str, torch.nn.Parameter]
 

@@ -127,7 +127,9 @@ def test_soak(settings, tmp_path):
             used = {"object store": object_store_bytes(job)}
             for process in (job.driver, *job.actors("")):
                 name = "driver" if process is job.driver else title(process).split(".")[0]
-                used[name] = process.memory_full_info().uss
+                # Without libraries' pages, whose private share depends on what else is running.
+                memory = process.memory_info()
+                used[name] = memory.rss - memory.shared
             for name in used.keys() - {"ray::IDLE"}:
                 samples.setdefault(name, []).append(used[name] / 1e6)
         assert job.finish() == 0

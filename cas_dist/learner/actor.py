@@ -9,6 +9,7 @@ import numpy as np
 import ray
 
 from cas_dist.config import Config
+from cas_dist.heap import trim_heap_at_times
 from cas_dist.learner.batches import Batch, Sample
 from cas_dist.proof import PROBE_TEXT, Proof
 from cas_dist.starting import permanent_objects
@@ -84,6 +85,7 @@ class LearnerRank:
         beginning = Sample(probe[: len(probe) // 2], whole.positions[:0], whole.logprobs)
         logprobs = self._learner.logprobs([beginning, whole])
         self.release()
+        trim_heap_at_times(version)
         return Proof(version, self._weights.checksum, probe, logprobs)
 
     def release(self) -> None:

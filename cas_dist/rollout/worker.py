@@ -12,6 +12,7 @@ from cas_dist.data.records import Passage, Question
 from cas_dist.demonstrations import demonstrate
 from cas_dist.episode import Episode, Group, Sampling
 from cas_dist.grading import Grader
+from cas_dist.heap import trim_heap_at_times
 from cas_dist.proof import Proof
 from cas_dist.protocol import make_protocol
 from cas_dist.starting import permanent_objects
@@ -63,6 +64,7 @@ class RolloutWorker:
         await self._engine.transfer(method, *arguments)
 
     async def resume(self, proof: Proof) -> float:
+        trim_heap_at_times(proof.version)
         return await self._engine.resume(proof)
 
     async def _episode(self, question: Question, sampling: Sampling, sample: int) -> Episode:

@@ -23,6 +23,8 @@ WORKLOAD = (
     *("grpo.group_size=5", "retrieval.rule=top_k", "aci.enabled=false"),
     # The paper's rate, under which both sides go on sampling from nearly the same policy.
     *("grpo.learning_rate=1e-6", "grpo.warmup_steps=0", "learner.max_grad_norm=1e9"),
+    # TRL weights a token by its ratio to the sampler, where we would clip it.
+    "grpo.clip=0.9",
 )
 SWEEP = [*(peer.Setting(size, False) for size in (1, 2, 4)), peer.Setting(5, True)]
 RATIOS = {"learner_exact": "learner", "learner_default": "learner", "step": "step"}

@@ -71,9 +71,8 @@ class Episode:
     failure: str | None = None  # why the tool failed
 
     text: str = ""  # all after the prompt; only a view, never encoded again
-    turn_starts: list[int] = field(
-        default_factory=list
-    )  # in it: the policy's, a reply's, and so on
+    # Places in that text: of the policy's turn, of the reply to it, and so on.
+    turn_starts: list[int] = field(default_factory=list)
     answer: str | None = None
     confidence_asked: bool = False
     confidence: float | None = None  # as stated, from 0 to 1

@@ -56,9 +56,8 @@ def paired_differences(
         for rows in (first, second)
     )
     gain, rest = paired_gain(first, second), {name: other[name] - one[name] for name in one}
-    return len(shared), {"exact_match": Estimate(gain.mean, gain.low, gain.high)} | percentiles(
-        rest
-    )
+    accuracy = Estimate(gain.mean, gain.low, gain.high)
+    return len(shared), {"exact_match": accuracy} | percentiles(rest)
 
 
 def _accuracies(rows: Sequence[Row]) -> dict[str, float]:

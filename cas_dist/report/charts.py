@@ -38,7 +38,9 @@ def colours(runs: Sequence[Run]) -> dict[str, str]:
 def charts(runs: Sequence[Run]) -> list[Chart]:
     """Those for which some run has something to show."""
     painter = Painter(runs)
-    aci, misses = painter.levels("aci.target", "aci.enabled"), painter.levels("retrieval.alpha")
+    settings = [run.settings for run in runs if run.settings]
+    aci = {each["aci.target"] for each in settings if each["aci.enabled"]}
+    covers = {1 - each["retrieval.alpha"] for each in settings if each["retrieval.rule"] != "top_k"}
     steps = max(len(run.metrics) for run in runs)
     recent = max(1, round(steps / 8))  # each step has other questions, so its figures are noisy
     every = [
@@ -47,7 +49,7 @@ def charts(runs: Sequence[Run]) -> list[Chart]:
         painter.by_step("Exact match on validation questions", "validation_exact_match"),
         painter.by_step("ACI's level αₜ", "aci_alpha", targets=aci),
         painter.by_step("Share flagged by ACI so far", "aci_error", steps, aci),
-        painter.by_step("Coverage given the pool", "coverage", recent, {1 - x for x in misses}),
+        painter.by_step("Coverage given the pool", "coverage", recent, covers),
         painter.by_step("Passages a search", "passages_per_search", recent),
         painter.reliability(),
         painter.risk(),
@@ -61,15 +63,6 @@ class Painter:
         self._runs, self._colours = runs, colours(runs)
         waiting = any(run.outcomes and not run.test for run in runs)
         self._basis = "On the test questions" + ", or on the latest steps until then" * waiting
-
-    def levels(self, setting: str, switch: str | None = None) -> set[float]:
-        """A target's values, in the runs that aim at it."""
-        return {
-            run.settings[setting]
-            for run in self._runs
-            if run.settings
-            and (run.settings[switch] if switch else run.settings["retrieval.rule"] != "top_k")
-        }
 
     def by_step(
         self, title: str, name: str, window: int = 1, targets: Collection[float] = ()

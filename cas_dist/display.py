@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from rich import box
+from rich import box, filesize
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
@@ -159,8 +159,8 @@ def number(value: float | None, digits: int = 2) -> str:
     return "n/a" if value is None else f"{value:.{digits}f}"
 
 
-def gigabytes(size: float) -> str:
-    return f"{size / 1e9:,.2f} GB"
+def byte_size(size: float) -> str:
+    return filesize.decimal(round(size), precision=2)
 
 
 def time_left(elapsed: float, share_done: float) -> str:

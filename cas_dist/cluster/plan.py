@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cas_dist.config import Config
 from cas_dist.data import paper
-from cas_dist.display import gigabytes
+from cas_dist.display import byte_size
 from cas_dist.errors import InputError
 from cas_dist.hub import find_model
 from cas_dist.retrieval.index import MANIFEST, Index
@@ -83,8 +83,8 @@ class Plan:
                 rooms += [spare - load.working] * is_engine
                 if (lack := load.working + episode * is_engine - spare) > 0:
                     raise InputError(
-                        f"a GPU of {gigabytes(gpu_bytes)} with {', '.join(x.name for x in loads)} "
-                        f"lacks about {gigabytes(lack)}; use more GPUs, learner.zero_stage=3, "
+                        f"a GPU of {byte_size(gpu_bytes)} with {', '.join(x.name for x in loads)} "
+                        f"lacks about {byte_size(lack)}; use more GPUs, learner.zero_stage=3, "
                         "learner.offload=true, learner.lora_rank=32 or retrieval.device=cpu"
                     )
         return int(min(rooms))
@@ -139,16 +139,16 @@ class Plan:
             f"weight transfer: {cluster.transfer}; largest staleness: {config.max_staleness}",
         ]
         if config.searches_index:
-            size = gigabytes(known) if (known := self.shard_bytes()) else "a size not yet known"
+            size = byte_size(known) if (known := self.shard_bytes()) else "a size not yet known"
             count = retrieval.shards * retrieval.replicas
             lines.append(f"Shards on {retrieval.device}: {count}, each of {size}")
         if config.learner.offload:
-            lines.append(f"In host memory: {gigabytes(16 * self._trained_share())} for each rank")
+            lines.append(f"In host memory: {byte_size(16 * self._trained_share())} for each rank")
         if not cluster.on_gpus:
             engine = self.shape.parameters * self._value_bytes() + cluster.cpu_cache_gib * 2**30
             rank = sum(self._learner_bytes())
-            return [*lines, f"Each engine: {gigabytes(engine)}; each rank: {gigabytes(rank)}"]
+            return [*lines, f"Each engine: {byte_size(engine)}; each rank: {byte_size(rank)}"]
         for number, loads in enumerate(self.loads().values()):
-            parts = (f"{load.name} {gigabytes(load.resting + load.working)}" for load in loads)
+            parts = (f"{load.name} {byte_size(load.resting + load.working)}" for load in loads)
             lines.append(f"GPU {number}: {'; '.join(parts)}")
         return lines

@@ -38,7 +38,7 @@ Send = Callable[[list[Actor]], Proof]  # the learner's current weights, to these
 
 class Rollouts:
     def __init__(self, config: Config, placement: Placement) -> None:
-        """Retrieval and the engines begin to load. A `connect` or a `sync` waits for them."""
+        """Retrieval and the engines begin to load. The first call that needs them waits."""
         self._config, self._placement = config, placement
         self._wait = Waiter("a rollout worker", config.cluster.timeout_s)
         self._searchers = start_retrieval(config, placement) if config.searches else []
@@ -53,10 +53,11 @@ class Rollouts:
         if self._starting:
             self._check_retrieval("starting")
             self._wait(self._starting, "starting")
-            self._call("starting", "connect", self.retrieval)
+            self._introduce(self.workers, "starting")
             self._starting = []
 
     def submit(self, questions: Sequence[Question], sampling: Sampling) -> Pending:
+        self.connect()
         return [
             Job(question, sampling, self._roll_out(question, sampling)) for question in questions
         ]
@@ -150,7 +151,7 @@ class Rollouts:
             self.workers[number] = start_worker(self._config, self._placement, number)
         new = [self.workers[number] for number in numbers]
         self._wait(self._start(new), "restarting")
-        self._wait([worker.connect.remote(self.retrieval) for worker in new], "restarting")
+        self._introduce(new, "restarting")
         if self._send:
             self._wait([worker.pause.remote() for worker in new], "restarting")
 
@@ -175,6 +176,5 @@ class Rollouts:
         if self.retrieval:
             Waiter("retrieval", self._wait.timeout_s)(self.retrieval.check.remote(), phase)
 
-    def _call(self, phase: str, method: str, *arguments: Any) -> Any:
-        replies = [getattr(worker, method).remote(*arguments) for worker in self.workers]
-        return self._wait(replies, phase)
+    def _introduce(self, workers: list[Actor], phase: str) -> None:
+        self._wait([worker.connect.remote(self.retrieval) for worker in workers], phase)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cas_dist.config.loading import load_config, required
 from cas_dist.data.paper import with_paper_passages
-from cas_dist.display import gigabytes, say
+from cas_dist.display import byte_size, say
 from cas_dist.errors import InputError
 from cas_dist.retrieval.building import needs_building
 from cas_dist.retrieval.index import Index
@@ -25,5 +25,5 @@ def run(overrides: Sequence[str]) -> None:
     index_corpus(config)
     index = Index(folder)
     say(f"{folder} holds {len(index.passages):,} passages, encoded by {index.manifest.encoder}")
-    count, size = retrieval.shards * retrieval.replicas, gigabytes(shard_bytes(index, retrieval))
+    count, size = retrieval.shards * retrieval.replicas, byte_size(shard_bytes(index, retrieval))
     say(f"Serving it takes {count} × {size} of {'GPU ' * (retrieval.device == 'cuda')}memory")

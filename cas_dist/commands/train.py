@@ -9,10 +9,10 @@ from cas_dist.config.loading import load_config
 from cas_dist.data.paper import with_paper_passages
 from cas_dist.display import (
     answers_line,
+    byte_size,
     confidence_lines,
     coverage_line,
     decoding,
-    gigabytes,
     percent,
     say,
     show_accuracies,
@@ -63,7 +63,7 @@ def _dry_run(config: Config) -> None:
     say("\n".join(plan.describe()))
     if config.cluster.on_gpus:
         cache = plan.cache_bytes(config.cluster.gpu_gb * 1e9)
-        say(f"Key-value cache: {gigabytes(cache)} on each GPU of an engine. All are estimates.")
+        say(f"Key-value cache: {byte_size(cache)} on each GPU of an engine. All are estimates.")
 
 
 def _describe(outcome: Outcome, config: Config) -> str:

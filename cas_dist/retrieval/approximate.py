@@ -10,7 +10,7 @@ import psutil
 from filelock import FileLock
 
 from cas_dist.config import RetrievalConfig
-from cas_dist.display import gigabytes, stage
+from cas_dist.display import byte_size, stage
 from cas_dist.errors import InputError
 from cas_dist.hashing import fingerprint
 from cas_dist.retrieval.encoder import Encoder
@@ -77,8 +77,8 @@ def _require_room(empty: Any, index: Index, config: RetrievalConfig) -> None:
     needed = base + (grown - base) / small.ntotal * len(index.vectors) / config.shards
     if needed > (free := psutil.virtual_memory().available):
         raise InputError(
-            f"building a shard of {config.factory} needs about {gigabytes(needed)} of memory, and "
-            f"{gigabytes(free)} is free; raise retrieval.shards"
+            f"building a shard of {config.factory} needs about {byte_size(needed)} of memory, and "
+            f"{byte_size(free)} is free; raise retrieval.shards"
         )
 
 

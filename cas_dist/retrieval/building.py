@@ -16,7 +16,7 @@ from cas_dist.config.loading import required
 from cas_dist.data.corpus import Corpus
 from cas_dist.data.files import as_names, locate
 from cas_dist.data.records import Passage
-from cas_dist.display import gigabytes, say, stage
+from cas_dist.display import byte_size, say, stage
 from cas_dist.errors import InputError
 from cas_dist.hashing import fingerprint
 from cas_dist.hub import find_model
@@ -130,7 +130,7 @@ class _Build:
             done = file.tell() // row_bytes
             file.truncate(done * row_bytes)
             if (needed := (total - done) * row_bytes) > shutil.disk_usage(self._work).free:
-                raise OSError(f"{self._work.parent} lacks room for {gigabytes(needed)} of vectors")
+                raise OSError(f"{self._work.parent} lacks room for {byte_size(needed)} of vectors")
             resumed = f", after the {done:,} already done" * bool(done)
             with stage(f"{name} {total - done:,} passages{resumed}", total - done) as advance:
                 for vectors in vectors_from(done):

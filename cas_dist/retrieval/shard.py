@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_dist.config import RetrievalConfig
-from cas_dist.display import gigabytes
+from cas_dist.display import byte_size
 from cas_dist.errors import InputError
 from cas_dist.hashing import fingerprint
 from cas_dist.retrieval.encoder import Vectors
@@ -45,8 +45,8 @@ def require_room(size: int, count: int, rooms: Sequence[float]) -> None:
     """For `count` shards, on machines or GPUs that have this much memory free."""
     if sum(room // size for room in rooms) < count:
         raise InputError(
-            f"the index needs {count} × {gigabytes(size)} of memory, and there is "
-            f"{' + '.join(map(gigabytes, rooms))}; spread it over more machines or GPUs with "
+            f"the index needs {count} × {byte_size(size)} of memory, and there is "
+            f"{' + '.join(map(byte_size, rooms))}; spread it over more machines or GPUs with "
             "retrieval.shards, or compress it with retrieval.factory"
         )
 

@@ -387,7 +387,7 @@ class LearnerConfig:
     """Train only an adapter of this rank on each matrix of the layers. 0 trains every weight."""
     lora_alpha: PositiveFloat = 32.0
     """The adapter is scaled by this over its rank."""
-    micro_batch_tokens: PositiveInt = 2048
+    micro_batch_tokens: PositiveInt = 3072
     """Tokens in one forward pass. A longer episode gets a pass of its own."""
     output_chunk_tokens: PositiveInt = 1024
     """Tokens whose logits exist at one time."""

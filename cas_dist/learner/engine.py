@@ -24,7 +24,8 @@ from cas_dist.learner.state import load_tensors, save_tensors
 Metrics = dict[str, float]
 Loss = Callable[[Pack], dict[str, Tensor]]  # per-token figures, of which "loss" is minimised
 
-ACTIVATION_MEMORY_SHARE = 0.7
+# Of the spare memory. On a CPU, the holes in the heap take as much again as the activations.
+ACTIVATION_SHARE = {"cuda": 0.7, "cpu": 0.35}
 
 
 def join_ranks(address: str, rank: int, ranks: int, device: str) -> None:
@@ -192,23 +193,25 @@ class Learner:
         masters = sum(p.numel() for g in self.optimizer.param_groups for p in g["params"])
         free -= 16 * masters * (not self._config.offload or self._device.type == "cpu")
         tokens = max(max_tokens, self._config.micro_batch_tokens)
-        count = self._model.layers_to_recompute(tokens, ACTIVATION_MEMORY_SHARE * free)
+        count = self._model.layers_to_recompute(tokens, ACTIVATION_SHARE[self._device.type] * free)
         agreed = torch.tensor(count, device=self._device)
         dist.all_reduce(agreed, dist.ReduceOp.MAX)
         return int(agreed)
 
 
 def _deepspeed_config(config: LearnerConfig, dtype: torch.dtype) -> dict[str, Any]:
+    shared = dist.get_world_size() > 1  # a lone rank is spared several copies of each gradient
     return {
         "train_micro_batch_size_per_gpu": 1,
         "gradient_clipping": config.max_grad_norm,
         "bf16": {"enabled": dtype == torch.bfloat16, "check_grad_overflow": True},
         # Both default to bf16, in which 256 + 1 is 256.
         "data_types": {"grad_accum_dtype": "fp32"},
-        "communication_data_type": "fp32",
+        "communication_data_type": "fp32" if shared else None,
         "zero_optimization": {
             "stage": config.zero_stage,
             "reduce_bucket_size": 50_000_000,
+            "reduce_scatter": shared,
             **({"offload_optimizer": {"device": "cpu"}} if config.offload else {}),
         },
         "zero_force_ds_cpu_optimizer": False,  # DeepSpeed's own would have to be compiled

@@ -1,4 +1,5 @@
 import csv
+import os
 import shutil
 from contextlib import contextmanager
 
@@ -129,6 +130,9 @@ def test_five_runs_are_overlaid_pooled_by_seed_and_paired_by_question(browser, t
         made_up_run(sweep / f"good,seed={seed}", rows[::-1], steps, [f"seed={seed}", "steps=2"])
     made_up_run(sweep / "half", base[:100], steps, ["aci.gamma=0.2"])
     made_up_run(sweep / "going", None, steps, ["aci.gamma=0.3"])
+    for run in sweep.iterdir():  # a copy from the cache keeps its date, and must not set the order
+        (run / "warm-start").mkdir()
+        os.utime(run / "warm-start", (0, 0))
     assert main(["report", str(sweep)]) == 0
 
     found = figures(sweep / "report.csv")

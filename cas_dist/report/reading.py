@@ -76,8 +76,12 @@ def _folders(path: Path) -> list[Path]:
     inside = [each.parent for each in path.glob("*/summary.json") if has_results(each.parent)]
     if not inside:
         raise InputError(f"{path} is not a run, an evaluation or a folder of them")
-    # In the order in which they began, which for a multirun is that of the command line.
-    return sorted(inside, key=lambda each: (min(x.stat().st_mtime for x in each.iterdir()), each))
+    return sorted(inside, key=lambda each: (_began(each), each))  # as a multirun lists them
+
+
+def _began(folder: Path) -> float:
+    """By its records alone, since a shared warm start is older than the run."""
+    return min(each.stat().st_mtime for each in folder.glob("*.json"))
 
 
 def _read(run: Run) -> Run:

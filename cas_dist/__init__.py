@@ -1,3 +1,3 @@
 """Train search agents whose reliability is measured and guaranteed."""
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"

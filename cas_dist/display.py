@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from rich import box, filesize
@@ -32,6 +33,7 @@ def say(text: str) -> None:
     console.print(text)
 
 
+@cache  # inputs are read several times, and a note is for the first
 def note(text: str) -> None:
     """On standard error, which keeps it out of a command's piped output."""
     print(text, file=sys.stderr)

@@ -139,7 +139,7 @@ class Attempt:
             export_settings(scratch, self.config)
             self.run.drop_unfinished_export()
         config, questions = self.config, self.inputs.for_answers
-        calibration = self.calibrate(config.evaluation.temperatures[0])
+        calibration = _warn_of_shortfall(self.calibrate(config.evaluation.temperatures[0]))
         answering = stages.calibrate_answers(config, self.crew.rollouts, questions, calibration)
         export_thresholds(self.run.model, calibration, answering)
         return answering
@@ -151,7 +151,7 @@ class Attempt:
         if temperature not in self.fitted:
             rollouts, questions = self.crew.rollouts, self.inputs.for_threshold
             fitted = stages.calibrate(self.config, rollouts, questions, temperature)
-            self.fitted[temperature] = _warn_of_shortfall(fitted)
+            self.fitted[temperature] = fitted
         return self.fitted[temperature]
 
     def evaluate(

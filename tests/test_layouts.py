@@ -238,7 +238,8 @@ def test_a_folder_of_notes(tmp_path, capsys):
         Passage("a/trips.MD#4", "trips > Trips > Chile", "Cold."),
         Passage("b.txt#1", "b", "# Plain"),
     ]
-    assert "(1 .pdf)" in capsys.readouterr().err
+    passages("corpus=notes")
+    assert capsys.readouterr().err.count("(1 .pdf)") == 1
 
 
 def test_a_fingerprint_follows_all_that_decides_the_passages(tmp_path):

@@ -13,7 +13,8 @@ def evidence_promise(calibration: Calibration | None) -> str:
         return "No promise on evidence: each search shows a fixed number of passages."
     if calibration.shortfall:
         return (
-            f"No promise on evidence, so searches show their whole pool: {calibration.shortfall}."
+            f"No promise on evidence, so searches show their whole pool: {calibration.shortfall}. "
+            "Calibrate on more questions, or raise retrieval.alpha."
         )
     given = ""
     if calibration.guarantee == "conditional":

@@ -48,7 +48,6 @@ class Corpus:
             label: [_beir_corpus(path) for path in locate(name)]
             for label, name in zip(labels(names), names, strict=True)
         }
-        self._noted: set[Path] = set()
         self.name = ", ".join(names)
 
     @property
@@ -110,8 +109,7 @@ class Corpus:
                         yield from reader.passages(file)
                     else:
                         left_out[file.kind] += 1
-        if +left_out and path not in self._noted:
-            self._noted.add(path)
+        if +left_out:
             kinds = ", ".join(f"{n:,} {kind or 'other'}" for kind, n in (+left_out).items())
             note(f"{path}: leaving out files that are not text or Markdown ({kinds})")
 

@@ -12,11 +12,12 @@ from typing import Any
 from cas_dist.calibration.promises import evidence_promise
 from cas_dist.config import Config
 from cas_dist.config.loading import load_config, required
+from cas_dist.data.records import Question
 from cas_dist.display import say
 from cas_dist.endpoint import read_key
 from cas_dist.errors import InputError
 from cas_dist.inputs import check_retrieval, with_index_folder
-from cas_dist.replies import Promises, typed_question
+from cas_dist.replies import Promises
 from cas_dist.retrieval.dense import local_service
 from cas_dist.runs.export import exported_calibration, exported_config
 from cas_dist.server import TOKEN_VARIABLE, Server, is_private, listen
@@ -68,7 +69,7 @@ def _serve_agent(config: Config, listener: socket.socket, token: str) -> None:
 
     async def ask(text: str) -> dict[str, Any]:
         in_turn = partial(asyncio.get_running_loop().run_in_executor, thread)
-        [job] = await in_turn(rollouts.submit, [typed_question(config, text)], sampling)
+        [job] = await in_turn(rollouts.submit, [Question("0", text, answers=())], sampling)
         with suppress(Exception):  # `collect` restarts a dead engine, and raises anything else
             await asyncio.shield(asyncio.wrap_future(job.future))
         [group] = await in_turn(rollouts.collect, [job])
